@@ -1,0 +1,33 @@
+"""What every benchmark shares: where the real data is, and how a table gets into the docs."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def real_data() -> Path:
+    """The folder that holds `market/` and `models/`."""
+    if "TICKTRIM_TEST_DATA" not in os.environ:
+        raise SystemExit("set TICKTRIM_TEST_DATA to a folder that holds market/ and models/")
+    return Path(os.environ["TICKTRIM_TEST_DATA"])
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def publish(page: str, name: str, text: str) -> None:
+    """Prints `text` and puts it between `<!-- name -->` and `<!-- /name -->` in a page of the docs."""
+    print(f"\n{name}\n{text}", flush=True)
+    path, start, end = DOCS / page, f"<!-- {name} -->", f"<!-- /{name} -->"
+    pattern = f"{re.escape(start)}.*?{re.escape(end)}"
+    new, count = re.subn(
+        pattern, lambda _: f"{start}\n{text}\n{end}", path.read_text("utf-8"), flags=re.DOTALL
+    )
+    if count != 1:
+        raise SystemExit(f"{path} has no place for the table {name}")
+    path.write_text(new, "utf-8")

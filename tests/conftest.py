@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("ticktrim", derandomize=True, deadline=None, database=None)
+settings.load_profile("ticktrim")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds `market/` and `models/`. Neither may be committed."""
+    folder = os.environ.get("TICKTRIM_TEST_DATA")
+    if not folder:
+        pytest.skip("set TICKTRIM_TEST_DATA to run the tests on real data")
+    return Path(folder)

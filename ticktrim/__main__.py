@@ -1,0 +1,3 @@
+from ticktrim.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The stored format: the folder that `compress` writes and `serve` reads."""

@@ -1,0 +1,129 @@
+"""Reading a bundle whole, and writing one so that it appears whole or not at all."""
+
+import ctypes
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from ticktrim.bundle.manifest import FORMAT_VERSION, Manifest
+from ticktrim.errors import InputError
+
+MANIFEST = "manifest.json"
+MODEL = "model.onnx"
+DENSE = "dense.onnx"
+REPORT = "report.html"
+CALIBRATION = "calibration.npy"
+CURVES = "curves.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A checked bundle, held in memory, so that nothing that later happens at its path can change it."""
+
+    name: str
+    manifest: Manifest
+    files: Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
+class _Header:
+    format_version: int
+
+
+def read_bundle(path: Path) -> Bundle:
+    folder = path.resolve()  # once: a link that moves meanwhile must not mix two bundles
+    try:
+        text = (folder / MANIFEST).read_bytes()
+        version = msgspec.json.decode(text, type=_Header).format_version
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has bundle format {version} and this ticktrim reads up to {FORMAT_VERSION}: "
+                "upgrade ticktrim"
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+        files = {name: _read_checked(folder, name, checksum) for name, checksum in manifest.checksums.items()}
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} is not a whole bundle ({error}): copy it again or rerun compress") from None
+    needed = {MODEL, CALIBRATION, CURVES, *(rung.file for rung in (manifest.dense, *manifest.ladder))}
+    if not needed <= files.keys() or not 0 <= manifest.chosen < len(manifest.ladder):
+        raise InputError(f"{path}: {MANIFEST} names a model that the bundle lacks: rerun compress")
+    return Bundle(Path(os.path.abspath(path)).name, manifest, files)
+
+
+def _read_checked(folder: Path, name: str, checksum: str) -> bytes:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise OSError(f"{name} lies outside it")
+    content = (folder / name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != checksum:
+        raise OSError(f"{name} does not match its checksum")
+    return content
+
+
+def check_destination(path: Path, overwrite: bool) -> None:
+    """Refuses what `write_bundle` would refuse, before any work is spent."""
+    if not os.path.lexists(path):
+        return
+    if path.is_dir() and not any(path.iterdir()):
+        return
+    if not (path / MANIFEST).is_file() or not (path / MODEL).is_file():
+        raise InputError(f"{path} exists and is not a bundle: choose another --out")
+    if not overwrite:
+        raise InputError(f"{path} already holds a bundle: pass --replace, or choose another --out")
+    ours = {MANIFEST, MODEL, DENSE, REPORT, CALIBRATION, CURVES, ".gitignore"}
+    strangers = [
+        entry.name for entry in path.iterdir() if entry.name not in ours and not entry.match("rung-*")
+    ]
+    if strangers:
+        raise InputError(
+            f"replacing {path} would delete {strangers[0]}, which is no part of it: move that out"
+        )
+
+
+def write_bundle(
+    path: Path, manifest: Manifest, files: Mapping[str, bytes], overwrite: bool = False
+) -> Manifest:
+    """Returns the manifest as stored, with the checksums of `files`."""
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    manifest = replace(manifest, checksums=checksums)
+    text = msgspec.json.format(msgspec.json.encode(manifest))
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+    try:
+        staged = scratch / path.name  # made with the user's umask, unlike its private parent
+        staged.mkdir()
+        for name, content in {".gitignore": b"*\n", **files, MANIFEST: text}.items():
+            with open(staged / name, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        check_destination(path, overwrite)
+        if (path / MANIFEST).exists():
+            _exchange(staged, path)
+        else:
+            staged.rename(path)
+    finally:
+        shutil.rmtree(scratch)
+    return manifest
+
+
+def _exchange(one: Path, other: Path) -> None:
+    """Swaps two folders in one step, which `os.rename` cannot do."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    first, second, here, swap = os.fsencode(one), os.fsencode(other), -100, 2
+    if sys.platform == "darwin":
+        failed = libc.renamex_np(first, second, swap)
+    else:
+        failed = libc.renameat2(here, first, here, second, swap)
+    if failed:
+        raise InputError(
+            f"cannot replace {other} in one step ({os.strerror(ctypes.get_errno())}): "
+            "write the bundle under a new name and move a link to it"
+        )

@@ -1,0 +1,28 @@
+"""The `ticktrim` command."""
+
+import sys
+
+import typer
+
+from ticktrim.errors import InputError, TicktrimError
+
+app = typer.Typer(
+    help="Fit an order-book network to a per-tick latency budget, serve it over gRPC, and keep it there.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _root() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (TicktrimError, OSError) as error:
+        print(f"ticktrim: {' '.join(str(error).split())}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", InputError.exit_status))

@@ -1,0 +1,1 @@
+"""Sensitivity, allocation, pruning, refit, fine-tuning, quantization and the report."""

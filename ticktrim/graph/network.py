@@ -1,0 +1,62 @@
+"""A model as an ordered list of typed layers."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ticktrim.graph.layers import Cast, Layer, Shape
+from ticktrim.graph.signature import Signature
+
+INPUT = "input"  # the window, (T, 1, features), whatever the ONNX input's name and layout
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Each layer follows those that it reads. The last one's value, reshaped, is the signal."""
+
+    signature: Signature
+    layers: tuple[Layer, ...]
+
+    @property
+    def output(self) -> str:
+        return self.layers[-1].name
+
+    @cached_property
+    def by_name(self) -> dict[str, Layer]:
+        return {layer.name: layer for layer in self.layers}
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        shapes = {INPUT: Shape(self.signature.window, 1, self.signature.features)}
+        for layer in self.layers:
+            shapes[layer.name] = layer.shape(*(shapes[name] for name in layer.inputs))
+        return shapes
+
+    @cached_property
+    def readers(self) -> dict[str, list[Layer]]:
+        return {name: [layer for layer in self.layers if name in layer.inputs] for name in self.shapes}
+
+    @cached_property
+    def doubles(self) -> frozenset[str]:
+        """The float64 values: the feature step, up to but without its cast."""
+        names = {INPUT} if self.signature.dtype == "float64" else set()
+        for layer in self.layers:
+            if not isinstance(layer, Cast) and names.intersection(layer.inputs):
+                names.add(layer.name)
+        return frozenset(names)
+
+    def needed(self, wanted: Iterable[str], given: Collection[str] = ()) -> tuple[Layer, ...]:
+        """The layers that compute `wanted` from the input and the values in `given`, in order."""
+        names = set(wanted).difference(given)
+        for layer in reversed(self.layers):
+            if layer.name in names:
+                names.update(name for name in layer.inputs if name not in given)
+        return tuple(layer for layer in self.layers if layer.name in names)
+
+    def with_layers(self, layers: Iterable[Layer]) -> "Network":
+        return replace(self, layers=tuple(layers))
+
+    def replacing(self, *layers: Layer) -> "Network":
+        """This network with the layers of the same names exchanged for these."""
+        new = {layer.name: layer for layer in layers}
+        return self.with_layers(new.get(layer.name, layer) for layer in self.layers)

@@ -1,0 +1,38 @@
+"""What a model reads and writes, as its callers see it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Layout = Literal["batch,time,features", "batch,1,time,features", "batch,features,time"]
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What the numbers stand for. Stored as JSON in the ONNX metadata entry `ticktrim`, where known."""
+
+    inputs: tuple[str, ...] = ()  # a tick's columns, in order
+    outputs: tuple[str, ...] = ()  # a signal's columns, in order
+    break_s: float | None = None  # a longer pause is a trading break
+    horizon: int | None = None  # `train` labelled ticks by the mid-price this many ticks on
+    threshold: float | None = None  # and called a smaller relative move flat
+
+
+@dataclass(frozen=True)
+class Signature:
+    input_name: str
+    output_name: str
+    window: int  # T
+    features: int
+    dtype: Literal["float32", "float64"]  # of the input
+    layout: Layout
+    batch: int | str  # the declared batch axis: a size, or a dynamic axis's name
+    signal_shape: tuple[int, ...]  # the output without its batch axis
+    meaning: Meaning = Meaning()
+
+    def arrange(self, windows: np.ndarray) -> np.ndarray:
+        """(batch, T, features) as the ONNX input takes it. A view."""
+        if self.layout == "batch,1,time,features":
+            return windows[:, None]
+        return windows.transpose(0, 2, 1) if self.layout == "batch,features,time" else windows

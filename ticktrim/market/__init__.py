@@ -1,0 +1,1 @@
+"""Data files to arrays, labels and splits, and the simulated market."""

@@ -1,0 +1,1 @@
+"""The gRPC services, metrics, the drift controller and model swap."""

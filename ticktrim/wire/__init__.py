@@ -1,0 +1,1 @@
+"""Generated stubs and message codecs."""

@@ -1,0 +1,42 @@
+"""What may enter a model, and what may leave it."""
+
+from typing import Any
+
+import numpy as np
+
+from ticktrim.errors import InputError, TicktrimError
+
+
+class SignalError(TicktrimError):
+    """The model overflowed on finite input. Unlike a refused tick, this one has entered the window."""
+
+    def __init__(self) -> None:
+        super().__init__("the model's signal is not finite: look for an extreme value in the window")
+
+
+def as_numbers(values: Any, dtype: np.dtype, shape: tuple[int | None, ...], what: str) -> np.ndarray:
+    """`values` as a finite array of `dtype` and `shape`, in which None stands for any length."""
+    try:
+        given = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{what} is ragged: give rows of {shape[-1]} numbers") from None
+    if given.dtype.kind not in "fiub":
+        raise InputError(f"{what} holds {given.dtype} values: give real numbers")
+    if given.shape != shape and (
+        given.ndim != len(shape)
+        or any(want not in (None, got) for want, got in zip(shape, given.shape, strict=True))
+    ):
+        raise InputError(
+            f"{what} has shape {given.shape} and the model takes {str(shape).replace('None', 'n')}"
+        )
+    numbers = given
+    if given.dtype != dtype:
+        with np.errstate(over="ignore"):
+            numbers = given.astype(dtype)
+    if not np.isfinite(numbers).all():
+        place = np.argwhere(~np.isfinite(numbers))[0]
+        row = f"row {place[0]}, " if len(place) > 1 else ""
+        raise InputError(
+            f"{what} holds {given[tuple(place)]} in {row}column {place[-1]}: send finite {dtype} numbers"
+        )
+    return numbers

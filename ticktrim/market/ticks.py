@@ -1,0 +1,117 @@
+"""Market data in memory, whatever file it came from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ticktrim.errors import InputError
+from ticktrim.graph.signature import Signature
+from ticktrim.market import book
+from ticktrim.market.labels import CLASSES, UNKNOWN, classify, moves
+
+# Quiet markets pause for up to a minute or so; halts, lunch breaks and nights last five minutes or more.
+BREAK_S = 240.0
+
+
+class Run(NamedTuple):
+    """Rows `start` to `stop`: consecutive ticks of one symbol."""
+
+    symbol: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, eq=False)
+class Ticks:
+    rows: np.ndarray  # (n, F), contiguous and finite; each series' rows lie together, oldest first
+    names: tuple[str, ...]  # empty for a bare array
+    series: tuple[Run, ...]  # one per file and symbol
+    times_ns: np.ndarray | None = None  # (n,) int64
+    labels: np.ndarray | None = None  # (n,) int8 class numbers, -1 where unknown
+    horizon: int | None = None  # how many ticks ahead the labels look, where that is known
+    break_s: float = BREAK_S
+    order: np.ndarray | None = None  # the rows' indices in time order; None if they are in time order
+    labels_by_horizon: Mapping[int, np.ndarray] = field(default_factory=dict)  # FI-2010 has five sets
+    source: str = "the data"  # for messages
+    layout: str = "array"
+    notes: tuple[str, ...] = ()  # what the user should be told about how it was read
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def is_book(self) -> bool:
+        return book.is_book(self.names)
+
+    @cached_property
+    def runs(self) -> tuple[Run, ...]:
+        """The stretches that no window or label may leave: the series, cut at each trading break."""
+        if self.times_ns is None:
+            return self.series
+        runs = []
+        for symbol, start, stop in self.series:
+            pauses_ns = np.abs(np.diff(self.times_ns[start:stop]))
+            cuts = (np.flatnonzero(pauses_ns > self.break_s * 1e9) + start + 1).tolist()
+            runs += [Run(symbol, *edges) for edges in pairwise([start, *cuts, stop])]
+        return tuple(runs)
+
+    def labelled(self, horizon: int, threshold: float) -> "Ticks":
+        """The same book, labelled by its own mid-prices."""
+        labels = classify(moves(self.rows, self.runs, horizon), threshold)
+        return replace(self, labels=labels, horizon=horizon)
+
+    def for_model(self, signature: Signature) -> "Ticks":
+        """The model's columns in its order and type, cut by its break rule and labelled as it was trained."""
+        meaning = signature.meaning
+        ticks = replace(self, break_s=meaning.break_s or self.break_s)
+        columns = self._columns_for(meaning.inputs, signature.features)
+        if meaning.horizon and meaning.threshold is not None and self.is_book:
+            ticks = ticks.labelled(meaning.horizon, meaning.threshold)
+        elif meaning.horizon in self.labels_by_horizon:
+            ticks = replace(ticks, labels=self.labels_by_horizon[meaning.horizon], horizon=meaning.horizon)
+        elif self.labels is not None and meaning.outputs == CLASSES and self.labels.max() >= len(CLASSES):
+            ticks = replace(ticks, labels=np.full_like(self.labels, UNKNOWN))
+
+        rows = self.rows if columns == list(range(self.rows.shape[1])) else self.rows.take(columns, axis=1)
+        with np.errstate(over="raise"):
+            try:
+                rows = rows.astype(signature.dtype, copy=False)
+            except FloatingPointError:
+                raise InputError(
+                    f"{self.source} has values too large for the model's {signature.dtype} input: "
+                    "give the features that it was trained on"
+                ) from None
+        return replace(ticks, rows=rows, names=meaning.inputs or self.names)
+
+    def _columns_for(self, inputs: tuple[str, ...], features: int) -> list[int]:
+        width = self.rows.shape[1]
+        has = f"{self.source} has {width} columns" + (f" ({abridged(self.names)})" if self.names else "")
+        takes = f"the model takes {features}" + (f" ({abridged(inputs)})" if inputs else "")
+        if not inputs or not self.names:
+            if width != features:
+                raise InputError(
+                    f"{has} but {takes}: give the features that it was trained on, or choose "
+                    "columns with --columns NAME=ignore or NAME=feature"
+                )
+            return list(range(width))
+        positions = {name_key(name): position for position, name in enumerate(self.names)}
+        missing = [name for name in inputs if name_key(name) not in positions]
+        if missing:
+            raise InputError(
+                f"{has} but {takes}, and {abridged(missing)} cannot be found: give the kind of data that "
+                "it was trained on, or rename columns with --columns THEIRS=OURS"
+            )
+        return [positions[name_key(name)] for name in inputs]
+
+
+def name_key(name: str) -> str:
+    """Column names that differ only in letter case, spaces or underscores are the same name."""
+    return "".join(name.casefold().replace("_", " ").split())
+
+
+def abridged(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 6 else [*names[:4], "...", names[-1]])

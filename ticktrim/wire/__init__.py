@@ -1,1 +1,1 @@
-"""Generated stubs and message codecs."""
+"""The messages of `proto/`: generated stubs (`make proto`), and codecs that move arrays without a loop."""

@@ -1,0 +1,61 @@
+"""Which axis of a three-dimensional input is time, judged by what the graph does along it."""
+
+import numpy as np
+import onnx
+
+from ticktrim.graph.trace import Trace, attributes
+
+Axes = tuple[int | None, ...]  # for each axis of a value, the input's axis that it still is
+
+_SLIDING = ("Conv", "QLinearConv", "ConvInteger", "MaxPool", "AveragePool")
+_RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
+
+
+def time_is_last(trace: Trace, input_name: str) -> bool:
+    """Kernels slide and cells recur along time, and the last step is picked from it.
+
+    Where nothing does, the first matrix product sums over features. With neither, time comes first.
+    """
+    axes: dict[str, Axes] = {input_name: (None, 1, 2)}
+    summed: list[int] = []
+    for node in trace.nodes:
+        name = next((name for name in node.input if name in axes), None)
+        if name is None:
+            continue
+        along = {axes[name][axis] for axis in _time_axes(node, trace) if name == node.input[0]} - {None}
+        if len(along) == 1:
+            return along == {2}
+        if node.op_type in ("MatMul", "Gemm") and len(axes[name]) > 1:
+            axis = -1 if name == node.input[0] else -2
+            summed += filter(None, [axes[name][axis]])
+        for output in filter(None, node.output):
+            if isinstance(trace.values[output], np.ndarray):
+                axes[output] = _follow(node, axes[name], trace.values[name].shape, trace.values[output].shape)
+    return summed[:1] == [1]
+
+
+def _time_axes(node: onnx.NodeProto, trace: Trace) -> range | list[int]:
+    first = node.input[0]
+    if first not in trace.varying:
+        return []
+    if node.op_type in _SLIDING:
+        return range(2, trace.values[first].ndim)
+    if node.op_type in _RECURRENT:
+        return [attributes(node).get("layout", 0)]
+    picks_last = node.op_type == "Gather" and np.array_equal(np.ravel(trace.values[node.input[1]]), [-1])
+    # Before any weights, the last of an axis may as well be the last feature.
+    if picks_last and any(other.op_type == "MatMul" for other in trace.nodes[: trace.nodes.index(node)]):
+        return [attributes(node).get("axis", 0)]
+    return []
+
+
+def _follow(node: onnx.NodeProto, axes: Axes, before: tuple[int, ...], after: tuple[int, ...]) -> Axes:
+    if node.op_type == "Transpose":
+        return tuple(axes[axis] for axis in attributes(node).get("perm", range(len(axes))[::-1]))
+    if node.op_type == "MatMul" and len(before) == len(after):
+        return (*axes[:-1], None) if before[:-1] == after[:-1] else (*axes[:-2], None, axes[-1])
+    if node.op_type not in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
+        return axes if len(before) == len(after) else (None,) * len(after)
+    # An axis survives a reshape if it has the same size and as many numbers before it.
+    kept = {(np.prod(before[:i]), size): axes[i] for i, size in enumerate(before) if size > 1}
+    return tuple(kept.get((np.prod(after[:i]), size)) for i, size in enumerate(after))

@@ -1,0 +1,56 @@
+"""The one rounding to int8, shared by the emitted ONNX and the kernels.
+
+Weights are signed, with a scale per output. Values are unsigned, with a scale and a zero point per tensor.
+
+    static   y = requantize((Σ (x₈ − zero) × w₈ + bias₃₂) × input scale × weight scale)
+    dynamic  y = Σ (x₈ − zero) × w₈ × input scale × weight scale + bias
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# Without VNNI, x86 adds two products in 16 bits and saturates. 2 × 255 × 63 fits, so every CPU agrees.
+WEIGHT_LIMIT = 63
+
+
+class Grid(NamedTuple):
+    """The 256 numbers (0…255 − zero) × scale."""
+
+    scale: np.float32
+    zero: int
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The range whose grid this is."""
+        return -self.zero * float(self.scale), (255 - self.zero) * float(self.scale)
+
+    def quantize(self, values: np.ndarray) -> np.ndarray:
+        return np.clip(np.rint(values / self.scale) + self.zero, 0, 255).astype(np.uint8)
+
+    def dequantize(self, values: np.ndarray) -> np.ndarray:
+        return (values.astype(np.float32) - self.zero) * self.scale
+
+
+def grid(value_range: tuple[float, float]) -> Grid:
+    """The range is widened to hold 0, which padding needs exactly."""
+    low, high = min(float(value_range[0]), 0.0), max(float(value_range[1]), 0.0)
+    scale = np.float32((high - low) / 255)
+    if scale < np.finfo(np.float32).tiny:
+        return Grid(np.float32(1), 0)
+    return Grid(scale, round(-low / float(scale)))
+
+
+def round_weight(weight: np.ndarray, output_axes: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """int8 weights and float32 scales, one per output, with weight ≈ rounded × scale.
+
+    The last `output_axes` axes count the outputs: 1 for a `Conv`, 2 for a `Recurrent`'s gates and units.
+    """
+    peak = np.abs(weight).max(axis=tuple(range(weight.ndim - output_axes)))
+    scale = np.where(peak > 1e-20, peak / WEIGHT_LIMIT, 1e-6).astype(np.float32)
+    return np.rint(weight / scale).astype(np.int8), scale
+
+
+def round_bias(bias: np.ndarray, input_scale: np.float32, weight_scale: np.ndarray) -> np.ndarray:
+    """A static layer's bias, in the int32 units of its sums, with room left for the products."""
+    return np.clip(np.rint(bias / (np.float64(input_scale) * weight_scale)), -(2**30), 2**30).astype(np.int32)

@@ -1,0 +1,83 @@
+"""One run of a model in onnxruntime with every value kept: all shapes, and the exporter's glue folded."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import helper, numpy_helper
+
+from ticktrim.graph.runtime import session
+
+
+@dataclass(frozen=True)
+class Trace:
+    model: onnx.ModelProto  # with its functions, and the branches that shapes decide, inlined
+    nodes: list[onnx.NodeProto]  # those that depend on the window's numbers, in order
+    values: dict[str, Any]  # by name: an array, or a list for a sequence
+    varying: set[str]  # the values that depend on the window's numbers; the others are constants
+
+
+def trace(model: onnx.ModelProto, input_name: str, example: np.ndarray) -> Trace:
+    model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    while True:
+        values = _run(model, input_name, example)
+        nodes, varying = [], {input_name}
+        for node in model.graph.node:
+            if node.op_type not in ("Shape", "Size") and varying.intersection(reads(node)):
+                nodes.append(node)
+                varying.update(filter(None, node.output))
+        decided = [node for node in nodes if node.op_type == "If" and node.input[0] not in varying]
+        if not decided:
+            return Trace(model, nodes, values, varying)
+        model = _with_branches(model, {node.output[0]: bool(values[node.input[0]]) for node in decided})
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and what its subgraphs capture."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in reads(inner)] + [out.name for out in graph.output]
+        names += [name for name in used if name not in own]
+    return names
+
+
+def _run(model: onnx.ModelProto, input_name: str, example: np.ndarray) -> dict[str, Any]:
+    names = [name for node in model.graph.node for name in node.output if name]
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(model)
+    del exposed.graph.output[:], exposed.graph.value_info[:]
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    results = session(exposed.SerializeToString(), optimize=False).run(names, {input_name: example})
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    return {**constants, input_name: example, **dict(zip(names, results, strict=True))}
+
+
+def _with_branches(model: onnx.ModelProto, conditions: dict[str, bool]) -> onnx.ModelProto:
+    """`conditions` holds each decided `If`'s, by the name of its first output."""
+    inlined = onnx.ModelProto()
+    inlined.CopyFrom(model)
+    del inlined.graph.node[:]
+    for node in model.graph.node:
+        if node.output[0] not in conditions:
+            inlined.graph.node.append(node)
+            continue
+        branch = attributes(node)["then_branch" if conditions[node.output[0]] else "else_branch"]
+        inlined.graph.initializer.extend(branch.initializer)
+        inlined.graph.node.extend(branch.node)
+        for inner, outer in zip(branch.output, node.output, strict=True):
+            inlined.graph.node.append(helper.make_node("Identity", [inner.name], [outer]))
+    return inlined

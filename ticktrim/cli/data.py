@@ -12,7 +12,7 @@ from ticktrim.units import parse_duration_us
 if TYPE_CHECKING:
     from ticktrim.market.ticks import Ticks
 
-_DATA_HELP = "Book snapshots or feature tables: files, folders or globs, or the word 'simulated'."
+_DATA_HELP = "Book snapshots or feature tables: files or globs, or the word 'simulated'."
 
 DataArgument = Annotated[list[str], typer.Argument(metavar="DATA...", help=_DATA_HELP, show_default=False)]
 DataOption = Annotated[

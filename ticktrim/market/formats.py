@@ -1,0 +1,187 @@
+"""Opens a file as a Table. The format is told from the content, never from the file's name."""
+
+import io
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from gzip import BadGzipFile
+from pathlib import Path
+from typing import BinaryIO
+
+import databento_dbn as dbn
+import numpy as np
+import polars as pl
+import zstandard
+
+from ticktrim.errors import InputError
+from ticktrim.market.layouts import FI2010_WIDTH
+from ticktrim.market.table import BATCH_ROWS, ROW, SAMPLE_ROWS, Table, made_up_names, open_bytes
+from ticktrim.market.text import is_number, text_table
+
+_DAMAGE = (pl.exceptions.PolarsError, dbn.DBNError, zstandard.ZstdError, zlib.error, BadGzipFile, EOFError)
+_NOT_READ = {
+    b"PK\x03\x04": "a zip archive, an Excel workbook or an .npz: unpack it, or save it as CSV or .npy",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"\xff\xfe": "UTF-16 text: save it as UTF-8 CSV",
+    b"\xfe\xff": "UTF-16 text: save it as UTF-8 CSV",
+}
+
+
+@contextmanager
+def open_table(path: Path) -> Iterator[Table]:
+    """Damage that a library finds later, while the batches are read, is reported here too."""
+    try:
+        with ExitStack() as cleanup:
+            with open_bytes(path) as file:
+                head = file.read(1 << 12)
+            for magic, kind in _NOT_READ.items():
+                if head.startswith(magic):
+                    raise InputError(f"{path} is {kind}")
+            if head.startswith(b"PAR1"):
+                yield _parquet(path, _unpacked(path, cleanup))
+            elif head.startswith(np.lib.format.MAGIC_PREFIX):
+                yield _npy(path, _unpacked(path, cleanup))
+            elif head.startswith(b"DBN") and head[3:4] < b"\t":  # the fourth byte is the version
+                yield _dbn(path, _scratch(cleanup))
+            elif b"\0" in head:
+                raise InputError(f"{path} is not market data: give CSV, Parquet, DBN, .npy or FI-2010 text")
+            else:
+                yield _fi2010(path, head) or text_table(path, path)
+    except _DAMAGE as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f"{path} is damaged or cut short ({cause}): export or download it again") from None
+
+
+def _scratch(cleanup: ExitStack) -> Path:
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ticktrim-"))) / "data"
+
+
+def _unpacked(path: Path, cleanup: ExitStack) -> Path:
+    """A plain file with the same content, for formats that are read by seeking."""
+    with open_bytes(path) as file:
+        if isinstance(file, io.BufferedReader):
+            return path
+        copy = _scratch(cleanup)
+        with copy.open("wb") as out:
+            shutil.copyfileobj(file, out)
+    return copy
+
+
+def _parquet(path: Path, source: Path) -> Table:
+    scan = pl.scan_parquet(source.absolute(), glob=False, hive_partitioning=False)
+    names = scan.collect_schema().names()
+    scan = scan.select(pl.nth(position).alias(str(position)) for position in range(len(names)))
+
+    def frames(columns: list[pl.Expr]) -> Iterator[pl.DataFrame]:
+        return iter(scan.select(columns).collect_batches())
+
+    rows = scan.select(pl.len()).collect().item()
+    return _typed_table(path, names, scan.head(SAMPLE_ROWS).collect(), frames, rows)
+
+
+def _npy(path: Path, source: Path) -> Table:
+    try:
+        array = np.load(source, mmap_mode="r", allow_pickle=False)
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read ({error}): save a plain array of numbers") from None
+    return _array_table(path, array)
+
+
+def _array_table(path: Path, array: np.ndarray) -> Table:
+    names = array.dtype.names
+    columns = [array[name] for name in names] if names else list(array.T) if array.ndim == 2 else []
+    if not columns or any(column.ndim != 1 or column.dtype.kind not in "biufMSU" for column in columns):
+        raise InputError(
+            f"{path} holds {array.dtype} values of shape {array.shape}: "
+            "save real numbers of shape (ticks, features), one row per tick, not cut into windows"
+        )
+
+    def frame(start: int, stop: int) -> pl.DataFrame:
+        parts = (column[start:stop] for column in columns)
+        native = (part.astype("M8[ns]" if part.dtype.kind == "M" else part.dtype.type) for part in parts)
+        return pl.DataFrame({str(position): part for position, part in enumerate(native)})
+
+    def frames(wanted: list[pl.Expr]) -> Iterator[pl.DataFrame]:
+        return (frame(at, at + BATCH_ROWS).select(wanted) for at in range(0, len(array), BATCH_ROWS))
+
+    return _typed_table(path, names, frame(0, SAMPLE_ROWS), frames, len(array))
+
+
+def _typed_table(
+    path: Path,
+    names: Sequence[str] | None,
+    sample: pl.DataFrame,
+    frames: Callable[[list[pl.Expr]], Iterator[pl.DataFrame]],
+    rows: int,
+) -> Table:
+    def as_float(position: int) -> pl.Expr:
+        column = pl.col(str(position))
+        return column if sample.dtypes[position] == pl.Float32 else column.cast(pl.Float64)
+
+    def batches(floats: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
+        done = 0
+        for frame in frames([*map(as_float, floats), *(pl.col(str(position)) for position in stored)]):
+            yield frame.with_row_index(ROW, done + 1)
+            done += len(frame)
+
+    numbers = {
+        position: column.cast(pl.Float64).to_numpy()
+        for position, column in enumerate(sample)
+        if column.dtype.is_numeric()
+        or column.dtype in (pl.Boolean, pl.Null)
+        or (column.dtype == pl.String and column.cast(pl.Float64, strict=False).count() == column.count() > 0)
+    }
+    # pandas numbers the columns of a bare array.
+    named = names is not None and list(names) != sample.columns
+    names = names if names and named else made_up_names(sample.width)
+    return Table(path, tuple(names), named, sample, numbers, batches, rows)
+
+
+def _dbn(path: Path, scratch: Path) -> Table:
+    """Databento's library writes the records as its own CSV, with symbols, whatever the DBN version."""
+    with open_bytes(path) as file:
+        schema = _dbn_schema(file)
+    if schema not in ("mbp-1", "mbp-10", "cmbp-1", "tbbo", "tcbbo") and "bbo-" not in schema:
+        kind = "Databento MBO order events" if schema == "mbo" else f"Databento {schema} records"
+        raise InputError(f"{path} holds {kind}, not book snapshots: export the MBP-10 or MBP-1 schema")
+    with open_bytes(path) as file, scratch.open("wb") as out:
+        transcoder = dbn.Transcoder(out, dbn.Encoding.CSV, dbn.Compression.NONE, pretty_ts=False)
+        while chunk := file.read(1 << 20):
+            transcoder.write(chunk)
+        transcoder.flush()
+        if transcoder.buffer():
+            raise EOFError("its last record is incomplete")
+    return replace(text_table(path, scratch), row_word="decoded line")
+
+
+def _dbn_schema(file: BinaryIO) -> str:
+    decoder = dbn.DBNDecoder()
+    while chunk := file.read(1 << 16):
+        decoder.write(chunk)
+        for metadata in decoder.decode():
+            return str(getattr(metadata, "schema", None) or "mixed")
+    raise EOFError("its header is incomplete")
+
+
+def _fi2010(path: Path, head: bytes) -> Table | None:
+    """FI-2010 is 149 lines of numbers between spaces, with one sample per column."""
+    cells = head.partition(b"\n")[0].split()[:-1]
+    if not cells or not all(is_number(cell.decode(errors="replace")) for cell in cells):
+        return None
+    lines = []
+    with io.TextIOWrapper(open_bytes(path), errors="replace") as file:
+        for line in filter(str.strip, file):
+            if len(lines) == FI2010_WIDTH:
+                return None
+            try:
+                lines.append(np.array(line.split(), dtype=np.float32))
+            except ValueError as error:
+                raise InputError(f"{path}, line {len(lines) + 1}: {error}: correct that cell") from None
+    if len(lines) < FI2010_WIDTH or not np.isin(lines[-1], (1, 2, 3)).all():
+        return None
+    if len({len(line) for line in lines}) > 1:
+        raise EOFError("its lines differ in length")
+    return replace(_array_table(path, np.stack(lines).T), row_word="sample")

@@ -1,0 +1,111 @@
+"""What vendors and people call their columns. A new vendor or spelling is an entry here."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    marks: tuple[str, ...] = ()  # columns that together identify it
+    time: str | None = None  # the one of its clocks that says when a tick arrived
+    price_unit: float = 1.0  # whole-number prices count this many to the currency unit,
+    scaled_from: float = 0.0  # if they are typically at least this large
+    empty_price: float | None = None  # stands for an empty level, with either sign
+    export_instead: str | None = None  # set if it holds no snapshots
+
+
+_DATABENTO = "the MBP-10 or MBP-1 schema"
+_TARDIS = "book_snapshot_5, book_snapshot_25 or quotes"
+
+LOBSTER = Layout("LOBSTER", price_unit=1e4, empty_price=9_999_999_999)
+LOBSTER_MESSAGES = Layout(
+    "LOBSTER order events (a message file)",
+    ("type", "orderid", "size", "price", "direction"),
+    export_instead="the orderbook file, and keep this one beside it for its times",
+)
+BOOK = Layout("book")
+FEATURES = Layout("features")
+FI2010 = Layout("FI-2010")
+
+# The first whose marks are all present applies.
+VENDORS = (
+    Layout("Databento MBO order events", ("ts_event", "action", "order_id"), export_instead=_DATABENTO),
+    Layout("Databento", ("bid_px_00", "ask_sz_00"), "ts_recv", 1e9, scaled_from=1e6, empty_price=2.0**63),
+    Layout("Databento trades or bars", ("ts_event", "rtype", "publisher_id"), export_instead=_DATABENTO),
+    Layout("Tardis incremental book updates", ("is_snapshot", "side", "price"), export_instead=_TARDIS),
+    Layout("Tardis trades", ("local_timestamp", "side", "price", "amount"), export_instead=_TARDIS),
+    Layout("Tardis", ("exchange", "symbol", "timestamp", "local_timestamp"), "local_timestamp"),
+    LOBSTER_MESSAGES,
+)
+# A table with these and no book holds one order, trade or level per row.
+EVENTS = Layout("order events, trades or book updates", ("side", "price"), export_instead="book snapshots")
+
+LOBSTER_FILE = re.compile(r"(.+)_(\d{4}-\d\d-\d\d)_\d+_\d+_(orderbook|message)_\d+", re.IGNORECASE)
+
+# FI-2010: the normalised book, 104 derived features that models do not use, and five sets of labels.
+FI2010_WIDTH = 149
+FI2010_LEVELS = 10
+FI2010_HORIZONS = (10, 20, 30, 50, 100)
+
+# Whole names, compared by `letters`, best first.
+TIMES = (
+    *("time", "timestamp", "datetime", "ts", "tsrecv", "localtimestamp", "localtime", "localts", "recvtime"),
+    *("tsevent", "transacttime", "eventtime", "exchangetime", "exchtime", "exchts", "epoch", "unixtime", "t"),
+    *("seconds", "sec"),
+)
+DATES = ("date", "tradedate", "tradingdate", "tradingday", "day")
+SYMBOLS = (
+    *("symbol", "ticker", "sym", "instrument", "contract", "security", "ric", "pair", "asset", "stock"),
+    *("product", "symbolid", "instrumentid", "securityid", "secid", "stockid", "assetid", "productid"),
+)
+VENUES = ("exchange", "venue", "market", "publisherid")
+LABELS = ("label", "labels", "target", "y", "class")
+INDEXES = (
+    *("", "unnamed", "index", "indexlevel", "idx", "id", "row", "rowid", "rownr", "rownum", "rownumber"),
+    *("no", "nr", "seq", "seqno", "seqnum", "sequence"),
+)
+# A column with one of these words in its name tells the time or the future.
+TIME_WORDS = {"time", "timestamp", "datetime", "date", "ts", "epoch"}
+LABEL_WORDS = {"label", "labels", "target", "targets", "y", "fwd", "forward", "future"}
+
+_SIDES = {"ask": "asks?|offers?|ofr", "bid": "bids?"}
+_FIELDS = {"price": "prices?|px|prc|pr|p", "size": "sizes?|siz|sz|qty|quantity|volumes?|vol|amount|amt|[qvs]"}
+_NUMBERED_SIDES = {"ask": "sell|a", "bid": "buy|b"}  # only with a field and a level: buy_volume is a flow
+_LEVEL = "(?:best|top|level|lvl|lv|l)?"
+
+
+def _spellings(sides: dict[str, str], bare_price: bool) -> list[tuple[re.Pattern[str], int]]:
+    patterns = []
+    for side, side_words in enumerate(sides.values()):
+        for field, field_words in enumerate(_FIELDS.values()):
+            optional = "?" if bare_price and field == 0 else ""
+            either_order = (
+                f"(?:{side_words}){_LEVEL}(?:{field_words}){optional}|(?:{field_words})(?:{side_words})"
+            )
+            patterns.append((re.compile(f"{_LEVEL}(?:{either_order}){_LEVEL}"), 2 * side + field))
+    return patterns
+
+
+_ANY_LEVEL = _spellings(_SIDES, bare_price=True)
+_NUMBERED = _ANY_LEVEL + _spellings(_NUMBERED_SIDES, bare_price=False)
+
+
+def letters(name: str) -> str:
+    return "".join(filter(str.isalpha, name.casefold()))
+
+
+def words(name: str) -> list[str]:
+    """'localTime_ns' is local, time, ns."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def book_cell(name: str) -> tuple[int | None, int] | None:
+    """The level as the file numbers it, and the place in book.FIELDS. None if this is no book column."""
+    levels = re.findall(r"\d+", name)
+    if len(levels) > 1:
+        return None
+    for pattern, field in _NUMBERED if levels else _ANY_LEVEL:
+        if pattern.fullmatch(letters(name)):
+            return int(levels[0]) if levels else None, field
+    return None

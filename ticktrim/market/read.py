@@ -1,0 +1,154 @@
+"""The one reader: files in any supported format become Ticks."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ticktrim.errors import InputError
+from ticktrim.market.columns import matches
+from ticktrim.market.file import NO_LABEL, message_file, read_file
+from ticktrim.market.labels import UNKNOWN
+from ticktrim.market.simulate import simulate
+from ticktrim.market.ticks import BREAK_S, Run, Ticks, abridged, name_key
+
+SIMULATED = "simulated"
+SIMULATED_ROWS = 100_000
+
+Source = str | os.PathLike[str]
+
+
+def read(
+    paths: Source | Iterable[Source], *, columns: Mapping[str, str] | None = None, break_s: float = BREAK_S
+) -> Ticks:
+    """Reads files, globs or the word 'simulated'.
+
+    `columns` renames the files' columns, as in {"AP*": "ask_price_*", "when": "time"}. A new name may also be
+    'symbol', 'label', 'feature' or 'ignore'. A pause longer than `break_s` is a trading break.
+    """
+    sources = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if sources == [SIMULATED]:
+        return replace(simulate(SIMULATED_ROWS), break_s=break_s)
+    parts, seen = [], set[str]()
+    for path in _files(sources):
+        part, names = read_file(path, columns or {})
+        parts.append(replace(part, break_s=break_s))
+        seen.update(names)
+    for theirs in columns or {}:
+        if not any(matches(theirs, name) for name in seen):
+            raise InputError(
+                f"--columns names {theirs!r}, but the data's columns are {abridged(names)}: "
+                "put the file's own name first, as in THEIRS=OURS"
+            )
+    del part  # _join frees each file's rows as it goes
+    ticks = parts[0] if len(parts) == 1 else _join(parts)
+    return _with_classes(replace(ticks, order=_time_order(ticks)))
+
+
+def _files(sources: list[Source]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for source in sources:
+        path = Path(source).expanduser()
+        found = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
+        found = sorted(filter(Path.is_file, found), key=_natural)
+        if path.is_dir():
+            raise InputError(f"{path} is a folder: give its files, as in '{path / '*.csv'}'")
+        if not found:
+            raise InputError(f"no file matches {source}: check the path")
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    if not files:
+        raise InputError("no data was given: name a file, a glob or 'simulated'")
+    # A glob over a LOBSTER folder also finds the message files, which are read with their books.
+    messages = {found.resolve() for found in map(message_file, files.values()) if found}
+    return [file for real, file in files.items() if real not in messages]
+
+
+def _natural(path: Path) -> list[str | int]:
+    """day2 before day10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def _join(parts: list[Ticks]) -> Ticks:
+    """Empties `parts`, so that the rows are held only once."""
+    first = replace(parts[0], rows=parts[0].rows[:0].copy())
+    columns = [_same_columns(first, part) for part in parts]
+    starts = np.cumsum([0, *map(len, parts)]).tolist()
+    timed = all(part.times_ns is not None for part in parts)
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    if not timed and any(part.times_ns is not None for part in parts):
+        notes.append("some files have no times, so all are taken in the order given")
+    labelled = any(part.labels is not None for part in parts)
+    joined = replace(
+        first,
+        rows=np.empty((starts[-1], first.rows.shape[1]), np.result_type(*(part.rows for part in parts))),
+        series=tuple(
+            Run(symbol, offset + start, offset + stop)
+            for part, offset in zip(parts, starts, strict=False)
+            for symbol, start, stop in (part.series if timed else part.runs)  # breaks outlive the times
+        ),
+        times_ns=np.concatenate([part.times_ns for part in parts]) if timed else None,
+        labels=np.concatenate([_own_labels(part) for part in parts]) if labelled else None,
+        order=np.concatenate(
+            [_own_order(part) + offset for part, offset in zip(parts, starts, strict=False)]
+        ),
+        labels_by_horizon={
+            horizon: np.concatenate([part.labels_by_horizon[horizon] for part in parts])
+            for horizon in first.labels_by_horizon
+            if all(part.labels_by_horizon for part in parts)
+        },
+        source=f"{first.source} and {len(parts) - 1} more",
+        layout=", ".join(dict.fromkeys(part.layout for part in parts)),
+        notes=tuple(notes),
+    )
+    while parts:
+        at = len(parts) - 1
+        joined.rows[starts[at] : starts[at + 1]] = parts.pop().rows[:, columns[at]]
+    return joined
+
+
+def _own_labels(part: Ticks) -> np.ndarray:
+    return np.full(len(part), NO_LABEL, np.int8) if part.labels is None else part.labels
+
+
+def _own_order(part: Ticks) -> np.ndarray:
+    return np.arange(len(part)) if part.order is None else part.order
+
+
+def _same_columns(first: Ticks, part: Ticks) -> list[int] | slice:
+    """Where `part` has each of the first file's columns."""
+    wanted, held = list(map(name_key, first.names)), list(map(name_key, part.names))
+    if sorted(wanted) != sorted(held) or first.rows.shape[1] != part.rows.shape[1]:
+        one, other = (
+            f"{ticks.source} has {ticks.rows.shape[1]} columns ({abridged(ticks.names) or 'unnamed'})"
+            for ticks in (first, part)
+        )
+        raise InputError(f"{one} but {other}: give files of one kind and depth together")
+    return slice(None) if wanted == held else list(map(held.index, wanted))
+
+
+def _time_order(ticks: Ticks) -> np.ndarray | None:
+    """By the clock where there is one, but never reordering one series' own rows."""
+    order = ticks.order
+    if ticks.times_ns is not None and len(ticks.series) > 1:
+        clock = [np.maximum.accumulate(ticks.times_ns[start:stop]) for _, start, stop in ticks.series]
+        given = _own_order(ticks)
+        order = given[np.argsort(np.concatenate(clock)[given], kind="stable")]
+    return None if order is None or (np.diff(order) == 1).all() else order
+
+
+def _with_classes(ticks: Ticks) -> Ticks:
+    """Numbers the labels from 0, by what all the files hold together."""
+    if ticks.labels is None:
+        return ticks
+    missing = ticks.labels == NO_LABEL
+    low, high = ticks.labels[~missing].min(), ticks.labels.max()
+    if (low, high) == (1, 3):
+        note = "left out the labels 1, 2, 3, which could run either way: write 0, 1, 2 for down, flat, up"
+        return replace(ticks, labels=None, notes=(*ticks.notes, note))
+    signed = low == -1 and high <= 1
+    return replace(ticks, labels=np.where(missing, UNKNOWN, ticks.labels + signed).astype(np.int8))

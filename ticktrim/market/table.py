@@ -1,0 +1,52 @@
+"""What every file format gives the reader: named columns, a sample of rows, and all rows in batches."""
+
+import gzip
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import numpy as np
+import polars as pl
+import zstandard
+
+from ticktrim.errors import InputError
+
+SAMPLE_ROWS = 1000
+BATCH_ROWS = 1 << 16
+ROW = "row"  # a batch's extra column: where each row stands in the file
+
+
+@dataclass(frozen=True)
+class Table:
+    """Frames name their columns by position ('0', '1', ...), so that a user's names are never patterns."""
+
+    path: Path
+    names: tuple[str, ...]
+    named: bool  # False if the names were made up: column_1, column_2, ...
+    sample: pl.DataFrame  # the first rows, as stored
+    numbers: dict[int, np.ndarray]  # the sample of each column that holds numbers; NaN where empty
+    # (columns wanted as floats, columns wanted as stored) -> frames of those and ROW
+    batches: Callable[[Sequence[int], Sequence[int]], Iterator[pl.DataFrame]]
+    expected_rows: int  # exact where the format says, otherwise an estimate
+    row_word: str = "row"
+
+    def bad_cell(self, row: int, column: int, problem: str) -> InputError:
+        return InputError(
+            f"{self.path}, {self.row_word} {row}, column {column + 1} ({self.names[column]}): {problem}"
+        )
+
+
+def made_up_names(width: int) -> tuple[str, ...]:
+    return tuple(f"column_{position + 1}" for position in range(width))
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    """The file's content, unpacked if it is gzip or zstd."""
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic.startswith(b"\x1f\x8b"):
+        return cast(BinaryIO, gzip.open(path))
+    if magic == zstandard.FRAME_HEADER:
+        return zstandard.ZstdDecompressor().stream_reader(path.open("rb"), read_across_frames=True)
+    return path.open("rb")

@@ -1,0 +1,119 @@
+"""The training loop behind `finetune`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ticktrim.compression.soap import Soap
+from ticktrim.compression.torch_backend import TRAINED, TorchLayers
+from ticktrim.graph.execute import execute
+from ticktrim.graph.layers import Cast, Conv, Layer, Opaque
+from ticktrim.graph.network import INPUT, Network
+
+BATCH = 128
+RATE = 0.02  # the peak step, as a share of each tensor's typical weight
+WARM_UP = 0.05  # of the steps
+CHECKS = 4
+CHUNK = 512  # windows per call outside training steps
+FROZEN_BYTES = 400 * 2**20  # for what the frozen layers compute; windows past this are left out
+
+Pairs = tuple[np.ndarray, np.ndarray]  # windows and the dense model's signals on them
+
+
+@dataclass(frozen=True, eq=False)
+class _Examples:
+    values: dict[str, np.ndarray]  # what the trained layers read, for every window
+    targets: np.ndarray
+    device: str
+
+    def error(self, model: TorchLayers, rows: np.ndarray) -> Tensor:
+        """Squared error in signal space, summed: what fidelity counts."""
+        given = {name: self._tensor(value[rows]) for name, value in self.values.items()}
+        return (model(given).flatten(1) - self._tensor(self.targets[rows]).flatten(1)).square().sum()
+
+    @torch.no_grad()
+    def total_error(self, model: TorchLayers) -> float:
+        rows = np.arange(len(self.targets))
+        return sum(float(self.error(model, rows[start : start + CHUNK])) for start in rows[::CHUNK])
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.float32, device=self.device)
+
+
+def distil(
+    student: Network,
+    training: Pairs,
+    validation: Pairs,
+    steps: int,
+    device: str,
+    seed: int,
+    progress: Callable[[int, int], None] | None,
+) -> Network:
+    layers = _reachable(student)
+    if not any(type(layer) in TRAINED for layer in layers):
+        return student
+    model = TorchLayers(layers, device)
+    examples, held_out = (_examples(student, layers, *pairs, device) for pairs in (training, validation))
+    optimisers = [
+        (Soap(tensor, _rows(student.by_name[name], field, tensor)), _typical(model, name, field))
+        for (name, field), tensor in model.parameters.items()
+    ]
+    best, least_error = student, held_out.total_error(model)
+    scale = 1 / (
+        BATCH * max(least_error / len(held_out.targets), 1e-20)
+    )  # gradients near 1, whatever the units
+    random = np.random.default_rng(seed)
+    for step in range(steps):
+        loss = examples.error(model, random.integers(len(examples.targets), size=BATCH)) * scale
+        gradients = torch.autograd.grad(loss, list(model.parameters.values()))
+        rate = RATE * min((step + 1) / (WARM_UP * steps), (steps - step) / ((1 - WARM_UP) * steps))
+        if torch.nn.utils.get_total_norm(gradients).isfinite():  # sqrt and log have no slope at zero
+            for (optimiser, typical), gradient in zip(optimisers, gradients, strict=True):
+                optimiser.step(gradient, rate * typical)
+        if (step + 1) * CHECKS // steps > step * CHECKS // steps:
+            error = held_out.total_error(model)
+            if error < least_error:
+                best, least_error = student.replacing(*model.trained()), error
+        if progress:
+            progress(step + 1, steps)
+    return best
+
+
+def _reachable(network: Network) -> tuple[Layer, ...]:
+    """The layers that gradients can train: none that feeds the feature step's cast or an opaque layer."""
+    walls = (
+        layer for layer in network.layers if isinstance(layer, Cast | Opaque) or layer.name in network.doubles
+    )
+    frozen = {layer.name for layer in network.needed(layer.name for layer in walls)}
+    return network.needed([network.output], frozen)
+
+
+def _examples(
+    network: Network, layers: tuple[Layer, ...], windows: np.ndarray, targets: np.ndarray, device: str
+) -> _Examples:
+    """Runs the frozen layers once, in onnxruntime."""
+    read = {name for layer in layers for name in layer.inputs}.difference(layer.name for layer in layers)
+    frozen = sorted(read - {INPUT})
+    window_bytes = 4 * sum(int(np.prod(network.shapes[name])) for name in frozen)
+    stride = 1 + len(windows) * window_bytes // FROZEN_BYTES
+    values = {INPUT: windows[::stride, :, None]}
+    if frozen:
+        values.update(zip(frozen, execute(network, values, frozen), strict=True))
+    return _Examples({name: values[name] for name in read}, targets[::stride], device)
+
+
+def _rows(layer: Layer, field: str, tensor: Tensor) -> int:
+    """A weight seen as a matrix has a row for each number that it reads. A bias or a scale has one."""
+    if field not in ("weight", "recurrence"):
+        return 1
+    return tensor.shape[:3].numel() if isinstance(layer, Conv) else len(tensor)
+
+
+def _typical(model: TorchLayers, name: str, field: str) -> float:
+    """Its root mean square, or that of its layer's weight if larger: a bias may start at zero."""
+    tensors = model.weights[name]
+    first = tensors["weight" if "weight" in tensors else "scale"]
+    return max(float(tensor.detach().square().mean().sqrt()) for tensor in (tensors[field], first))

@@ -1,5 +1,42 @@
+# Each target makes the environment that it needs: .venv for development, .venv-demo (no torch) for the demo.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+DEV = $(VENV)/.installed
+
+.PHONY: help demo test lint wheel-check
+help:
+	@grep -E '^[a-z-]+:.*##' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+
+$(DEV): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-demo/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+demo: .venv-demo/.installed  ## compress a small model, serve it and replay ticks against it
+	.venv-demo/bin/ticktrim demo
+
+test: $(DEV)  ## run the tests
+	$(BIN)/pytest
+
+lint: $(DEV)  ## ruff, mypy and the import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: $(DEV)  ## install a built wheel without torch, and run the demo outside the checkout
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(BIN)/python -m build --wheel --outdir "$$scratch" . >/dev/null; \
+	$(PYTHON) -m venv "$$scratch/venv"; cd "$$scratch"; \
+	venv/bin/pip install --quiet ./*.whl; venv/bin/ticktrim demo
 
 .PHONY: proto
-proto:  ## regenerate ticktrim/wire from proto/
-	python -m grpc_tools.protoc -Iticktrim/wire=proto --python_out=. --pyi_out=. proto/signals.proto proto/inference.proto
-	python -m grpc_tools.protoc -Iticktrim/wire=proto --grpc_python_out=. proto/signals.proto
+proto: $(DEV)  ## regenerate ticktrim/wire from proto/
+	$(BIN)/python -m grpc_tools.protoc -Iticktrim/wire=proto --python_out=. --pyi_out=. proto/signals.proto proto/inference.proto
+	$(BIN)/python -m grpc_tools.protoc -Iticktrim/wire=proto --grpc_python_out=. proto/signals.proto

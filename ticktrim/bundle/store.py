@@ -44,8 +44,7 @@ def read_bundle(path: Path) -> Bundle:
         version = msgspec.json.decode(text, type=_Header).format_version
         if version > FORMAT_VERSION:
             raise InputError(
-                f"{path} has bundle format {version} and this ticktrim reads up to {FORMAT_VERSION}: "
-                "upgrade ticktrim"
+                f"{path} has bundle format {version} and this ticktrim reads up to {FORMAT_VERSION}: upgrade ticktrim"
             )
         manifest = msgspec.json.decode(text, type=Manifest)
         files = {name: _read_checked(folder, name, checksum) for name, checksum in manifest.checksums.items()}
@@ -77,18 +76,12 @@ def check_destination(path: Path, overwrite: bool) -> None:
     if not overwrite:
         raise InputError(f"{path} already holds a bundle: pass --replace, or choose another --out")
     ours = {MANIFEST, MODEL, DENSE, REPORT, CALIBRATION, CURVES, ".gitignore"}
-    strangers = [
-        entry.name for entry in path.iterdir() if entry.name not in ours and not entry.match("rung-*")
-    ]
+    strangers = [entry.name for entry in path.iterdir() if entry.name not in ours and not entry.match("rung-*")]
     if strangers:
-        raise InputError(
-            f"replacing {path} would delete {strangers[0]}, which is no part of it: move that out"
-        )
+        raise InputError(f"replacing {path} would delete {strangers[0]}, which is no part of it: move that out")
 
 
-def write_bundle(
-    path: Path, manifest: Manifest, files: Mapping[str, bytes], overwrite: bool = False
-) -> Manifest:
+def write_bundle(path: Path, manifest: Manifest, files: Mapping[str, bytes], overwrite: bool = False) -> Manifest:
     """Returns the manifest as stored, with the checksums of `files`."""
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     manifest = replace(manifest, checksums=checksums)

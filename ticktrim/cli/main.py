@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from ticktrim.cli.compress import compress
+from ticktrim.cli.sweep import sweep
 from ticktrim.errors import InputError, TicktrimError
 
 app = typer.Typer(
@@ -18,6 +20,10 @@ app = typer.Typer(
 @app.callback()
 def _root() -> None:
     pass
+
+
+app.command()(sweep)
+app.command()(compress)
 
 
 def main() -> None:

@@ -1,0 +1,119 @@
+"""`ticktrim compress`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from ticktrim.cli.data import BreakOption, ColumnsOption, DataOption, read_data
+from ticktrim.units import format_us, parse_duration_us
+
+if TYPE_CHECKING:
+    from ticktrim.compression.outcome import Outcome
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="The dense ONNX model.", show_default=False)]
+MoreData = Annotated[list[str] | None, typer.Argument(hidden=True)]  # what the shell makes of `--data day*.csv`
+
+
+def compress(
+    model: ModelArgument,
+    data: DataOption,
+    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to write.", show_default=False)],
+    more_data: MoreData = None,
+    budget: Annotated[str | None, typer.Option(metavar="TIME", help="The tick-latency p99, like 80us.")] = None,
+    speedup: Annotated[
+        float | None, typer.Option(metavar="N", help="Instead of a budget: N times less work per tick.")
+    ] = None,
+    calls: Annotated[
+        Literal["stream", "window"], typer.Option(help="Whether clients send single ticks or whole windows.")
+    ] = "stream",
+    rate: Annotated[float, typer.Option(help="Ticks per second, over all symbols.")] = 1000,
+    min_fidelity: Annotated[float, typer.Option(help="No model below this is kept.")] = 0.95,
+    finetune_steps: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Distillation steps; 0 refits only. Default: 600 with torch."),
+    ] = None,
+    precision: Annotated[
+        Literal["auto", "int8", "float"], typer.Option(help="auto takes int8 only for layers where it pays.")
+    ] = "auto",
+    criterion: Annotated[
+        Literal["refit", "l1"], typer.Option(help="Choose channels by reconstruction error, or by magnitude.")
+    ] = "refit",
+    allocation: Annotated[
+        Literal["exact", "uniform", "threshold"], typer.Option(help="How each layer's ratio is picked.")
+    ] = "exact",
+    history: Annotated[bool, typer.Option(help="Let the model read fewer of the window's ticks.")] = True,
+    ladder: Annotated[bool, typer.Option(help="Add faster and slower models for the server to step to.")] = True,
+    device: Annotated[str, typer.Option(help="Where to fine-tune, like cuda.")] = "cpu",
+    replace: Annotated[bool, typer.Option("--replace", help="Replace the bundle at --out, in one step.")] = False,
+    columns: ColumnsOption = None,
+    pause: BreakOption = None,
+) -> None:
+    """Prune and quantize a model until it fits a latency budget on this machine."""
+    budget_us = None if budget is None else parse_duration_us(budget)
+    from ticktrim.compression import pipeline
+
+    outcome = pipeline.compress(
+        model,
+        read_data([*data, *(more_data or ())], columns, pause),
+        out,
+        budget_us=budget_us,
+        speedup=speedup,
+        calls=calls,
+        rate_hz=rate,
+        min_fidelity=min_fidelity,
+        finetune_steps=pipeline.FINETUNE_STEPS if finetune_steps is None else finetune_steps,
+        precision=precision,
+        criterion=criterion,
+        allocation=allocation,
+        history=history,
+        ladder=ladder,
+        device=device,
+        replace=replace,
+        say=say,
+    )
+    print(f"\n{layer_table(outcome)}\n\n{ladder_table(outcome)}\n\n{verdict(outcome)}")
+    print(f"Report: {out / 'report.html'}")
+    if not outcome.simulated:
+        print(f"{out} holds rows of your market data, for re-pruning. Its .gitignore keeps it out of git.")
+
+
+def say(step: str) -> None:
+    print(step, file=sys.stderr, flush=True)
+
+
+def aligned(rows: list[tuple[str, ...]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def layer_table(outcome: "Outcome") -> str:
+    rows = [("layer", "width", "precision", "why")]
+    for row in outcome.layers:
+        precision = f"{row.precision} int8" if row.precision in ("static", "dynamic") else row.precision or ""
+        kind = "ticks" if row.kind == "history" else row.kind
+        rows.append((row.layer, f"{row.dense_width} -> {row.width} {kind}", precision, row.reason))
+    return aligned(rows)  # type: ignore[arg-type]
+
+
+def ladder_table(outcome: "Outcome") -> str:
+    manifest = outcome.manifest
+    rows: list[tuple[str, ...]] = [("model", "version", "tick p50", "tick p99", "fidelity", "on test rows")]
+    for rung in (manifest.dense, *manifest.ladder):
+        times = format_us(rung.latency.p50_us), format_us(rung.latency.p99_us)
+        rows.append((rung.file, rung.version, *times, f"{rung.fidelity:.4f}", f"{rung.test_fidelity:.4f}"))
+    return aligned(rows)
+
+
+def verdict(outcome: "Outcome") -> str:
+    manifest = outcome.manifest
+    lines = [
+        *outcome.notes,
+        f"Tick-latency p99 is {format_us(manifest.model.latency.p99_us)} against a budget of "
+        f"{format_us(manifest.budget_us)}, for {manifest.calls} calls at {manifest.rate_hz:g} ticks/s. "
+        f"Speed-up {outcome.speedup:.2f}×, fidelity {manifest.model.test_fidelity:.4f} on test rows.",
+    ]
+    if outcome.recorded:
+        lines.append(f"At the data's recorded spacing, p99 is {format_us(outcome.recorded.p99_us)}.")
+    return "\n".join(lines)

@@ -1,0 +1,124 @@
+"""Closes the loop between a goal and the finished model, and builds the ladder around the result."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ticktrim.compression.goal import Stopwatch, Verdict
+from ticktrim.compression.search import Plan
+from ticktrim.compression.workshop import Candidate, Workshop
+from ticktrim.errors import BudgetError
+from ticktrim.graph.network import Network
+from ticktrim.units import format_us
+
+Tune = Callable[[Network], Network] | None
+Say = Callable[[str], None]
+
+VERDICT_S = 2.5  # per model
+_AIMING_S = 0.6
+_AIMS = 4
+_ATTEMPTS = 4
+_FASTER = (0.7, 0.45, 0.3)  # the ladder's costs, against the chosen model's
+_SLOWER = (1.5, 2.3)
+_DISTINCT = 0.88  # a rung costs at most this much of the one above
+
+
+def loss_allowed(min_fidelity: float, tune: Tune) -> float:
+    """What the curves may predict in all. Refitting the whole model, and fine-tuning, win some of it back."""
+    return (1 - min_fidelity) * (3.0 if tune else 1.3)
+
+
+def fit(
+    workshop: Workshop, dense: Candidate, measured: Verdict, stopwatch: Stopwatch, tune: Tune, say: Say
+) -> tuple[Candidate, Verdict]:
+    """The most faithful model found that meets the goal. `measured` is the dense model's verdict."""
+    goal = stopwatch.goal
+    if goal.excess(measured) <= 1:
+        return dense, measured
+    best = dense, measured
+    share, most_loss = 1 / goal.excess(measured), loss_allowed(goal.min_fidelity, tune)
+    made = set()
+    for _ in range(_ATTEMPTS):
+        share, plans = _aim(workshop, stopwatch, share, most_loss)
+        if plans[0].choice in made:
+            break
+        made.add(plans[0].choice)
+        candidate, plan = workshop.make(plans, tune)
+        room = (1 - goal.min_fidelity) / max(1 - candidate.fidelity, 1e-6)
+        if room < 1:
+            say(f"  fidelity {candidate.fidelity:.4f} is below the floor: pruning less")
+            most_loss = plan.loss * max(0.85 * room, 0.1)
+            continue
+        verdict = stopwatch.verdict(candidate.model, VERDICT_S)
+        say(f"  {_figures(candidate, verdict)}")
+        best = min(best, (candidate, verdict), key=lambda pair: goal.excess(pair[1]))
+        if goal.excess(verdict) <= 1.04:  # the aim has headroom, and another attempt would chase noise
+            break
+        if plan.share > share:  # it was the loss that held it back
+            if room < 1.3:
+                break
+            most_loss = max(most_loss, plan.loss) * min(0.9 * room, 3)
+        share = min(share, plan.share / goal.excess(verdict))
+    if not goal.is_met(best[1]):
+        raise BudgetError(
+            f"no model with fidelity {goal.min_fidelity:g} or more reaches {goal}. The best had "
+            f"{_figures(*best)} and took {goal.load(best[1].model):.0%} of a core: "
+            "relax the target, --rate or --min-fidelity"
+        )
+    return best
+
+
+def _aim(workshop: Workshop, stopwatch: Stopwatch, share: float, most_loss: float) -> tuple[float, list[Plan]]:
+    """Tail latency is not proportional to cost, so time unfitted models until one lands just inside the goal."""
+    inside: tuple[float, list[Plan]] | None = None
+    too_slow = np.inf
+    for _ in range(_AIMS):
+        plans = workshop.plans(share, most_loss)
+        excess = stopwatch.goal.excess(stopwatch.verdict(workshop.search.sketch(plans[0].choice), _AIMING_S))
+        if excess <= 1:
+            inside = share, plans
+            if excess > 0.9 or plans[0].loss == 0:
+                break
+        elif plans[0].share > share:  # nothing faster is allowed
+            break
+        else:
+            too_slow = plans[0].share
+        share = min(plans[0].share / excess**1.2 * 0.98, 0.97 * too_slow)
+        if inside and share <= inside[0]:
+            break
+    return inside or (share, workshop.plans(share, most_loss))
+
+
+def build_ladder(workshop: Workshop, chosen: Candidate, min_fidelity: float, tune: Tune) -> list[Candidate]:
+    """Slowest first. Each rung is above the floor, clearly faster than the one before, and less faithful."""
+    ladder = [chosen]
+    most_loss = loss_allowed(min_fidelity, tune)
+    for factor in _FASTER:
+        share = min(chosen.share * factor, ladder[-1].share * _FASTER[0])
+        for _ in range(2):
+            plans = workshop.plans(share, most_loss)
+            if plans[0].share > _DISTINCT * ladder[-1].share:
+                break
+            rung, plan = workshop.make(plans, tune)
+            if rung.fidelity >= min_fidelity:
+                if rung.share <= _DISTINCT * ladder[-1].share:
+                    ladder.append(rung)
+                break
+            most_loss = plan.loss * 0.85 * (1 - min_fidelity) / (1 - rung.fidelity)
+    for factor in _SLOWER:
+        if chosen.share * factor < _DISTINCT and ladder[0].fidelity < 0.9999:
+            rung, _ = workshop.make(workshop.plans(chosen.share * factor, most_loss), tune)
+            if rung.fidelity > ladder[0].fidelity and _DISTINCT * rung.share >= ladder[0].share:
+                ladder.insert(0, rung)
+    return [
+        rung
+        for index, rung in enumerate(ladder)
+        if rung is chosen or all(rung.fidelity > faster.fidelity for faster in ladder[index + 1 :])
+    ]
+
+
+def _figures(candidate: Candidate, verdict: Verdict) -> str:
+    return (
+        f"fidelity {candidate.fidelity:.4f}, tick-latency p99 {format_us(verdict.model.p99_us)}, "
+        f"a {verdict.speedup:.2f}× speed-up"
+    )

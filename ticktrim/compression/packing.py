@@ -1,0 +1,65 @@
+"""Finished models and their figures, as a bundle's manifest and files."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+from ticktrim.bundle import store
+from ticktrim.bundle.manifest import FORMAT_VERSION, HEADROOM, Manifest
+from ticktrim.compression.goal import Stopwatch, Verdict
+from ticktrim.compression.samples import Sample, evenly
+from ticktrim.compression.study import Study
+from ticktrim.compression.workshop import Candidate
+from ticktrim.fidelity import signal_variance
+
+_STORED_BYTES = 8 << 20  # of calibration windows
+_RUNG_S = 0.8
+
+
+def pack(
+    study: Study,
+    stopwatch: Stopwatch,
+    dense: Candidate,
+    ladder: Sequence[Candidate],
+    chosen: Candidate,
+    verdict: Verdict,
+    validation: Sample,
+    test: Sample,
+) -> tuple[Manifest, dict[str, bytes]]:
+    """Times the other rungs and scores every rung on the test rows."""
+    goal = stopwatch.goal
+    others = [rung for rung in ladder if rung is not chosen]
+    timed = stopwatch.latencies([rung.model for rung in others], _RUNG_S) if others else []
+    latencies = {chosen: verdict.model, **dict(zip(others, timed, strict=True))}
+    names = {rung: store.MODEL if rung is chosen else f"rung-{i}.onnx" for i, rung in enumerate(ladder)}
+    low, high = study.input_ranges()
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        checksums={},
+        signature=study.network.signature,
+        input_low=low,
+        input_high=high,
+        signal_variance=signal_variance(validation.signals),
+        calls=goal.calls,
+        rate_hz=goal.rate_hz,
+        budget_us=goal.budget_us or float(np.ceil(verdict.model.p99_us / HEADROOM)),
+        min_fidelity=goal.min_fidelity,
+        cpu=_cpu_name(),
+        dense=dense.rung(store.DENSE, verdict.dense, 1.0),
+        ladder=tuple(rung.rung(names[rung], latencies[rung], test.fidelity_of(rung.model)) for rung in ladder),
+        chosen=ladder.index(chosen),
+    )
+    return manifest, {store.DENSE: dense.onnx, **{names[rung]: rung.onnx for rung in ladder}}
+
+
+def calibration_file(windows: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, windows[evenly(len(windows), max(64, _STORED_BYTES // windows[0].nbytes))])
+    return file.getvalue()
+
+
+def _cpu_name() -> str:
+    from llvmlite.binding import get_host_cpu_name, get_process_triple
+
+    return f"{get_host_cpu_name()} ({get_process_triple()})"

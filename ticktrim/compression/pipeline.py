@@ -1,0 +1,158 @@
+"""`compress`: from a dense model and a goal to a bundle."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from threadpoolctl import threadpool_limits
+
+from ticktrim.bundle import store
+from ticktrim.bundle.manifest import Calls
+from ticktrim.compression import finetune, report
+from ticktrim.compression.breakdown import layer_changes
+from ticktrim.compression.criteria import Criterion
+from ticktrim.compression.fitting import VERDICT_S, Say, Tune, build_ladder, fit
+from ticktrim.compression.goal import Goal, Stopwatch
+from ticktrim.compression.outcome import Outcome
+from ticktrim.compression.packing import calibration_file, pack
+from ticktrim.compression.precision import Mode
+from ticktrim.compression.pruner import CALIBRATION_WINDOWS, Pruner
+from ticktrim.compression.samples import Sample, predictions
+from ticktrim.compression.search import Allocation
+from ticktrim.compression.sensitivity import allocation_curves
+from ticktrim.compression.study import Data, Location, Study, open_study
+from ticktrim.compression.workshop import Candidate, Method, Workshop
+from ticktrim.errors import InputError
+from ticktrim.graph.layers import Opaque
+from ticktrim.graph.network import Network
+
+if TYPE_CHECKING:
+    import torch
+
+FINETUNE_STEPS = 600
+_VALIDATION_WINDOWS = 3072
+_TEST_WINDOWS = 8192
+_TUNING_WINDOWS = 20_000
+
+
+@threadpool_limits.wrap(limits=1, user_api="blas")  # idle BLAS threads spin, and would disturb the timings
+def compress(
+    model: "Location | torch.nn.Module",
+    data: Data,
+    out: Location,
+    *,
+    budget_us: float | None = None,
+    speedup: float | None = None,
+    calls: Calls = "stream",
+    rate_hz: float = 1000.0,
+    min_fidelity: float = 0.95,
+    finetune_steps: int = FINETUNE_STEPS,
+    precision: Mode = "auto",
+    criterion: Criterion = "refit",
+    allocation: Allocation = "exact",
+    history: bool = True,
+    ladder: bool = True,
+    device: str = "cpu",
+    replace: bool = False,
+    window: int | None = None,
+    say: Callable[[str], None] = lambda step: None,
+) -> Outcome:
+    """Fits `model` to `budget_us` or `speedup` on this machine, and writes the bundle `out`.
+
+    `model` is an ONNX file, or a torch module over (batch, `window`, features). `data` is files, globs or a
+    (rows, features) array. Raises `BudgetError` if no model above `min_fidelity` is fast enough.
+    """
+    goal = Goal(budget_us, speedup, calls, rate_hz, min_fidelity)
+    method = Method(precision, criterion, allocation)
+    store.check_destination(Path(out), replace)
+    study = open_study(model, data, window)
+    validation = study.sample(study.splits.validation, _VALIDATION_WINDOWS)
+    validation.refuse_if_constant(study.ticks.source)
+    tune, tune_rung = _tuners(study, validation, finetune_steps, device, say)
+
+    say("Timing the dense model")
+    stopwatch = Stopwatch(study.model, study.probe_rows, goal)
+    measured = stopwatch.verdict(study.model, VERDICT_S)
+
+    say("Measuring each layer's sensitivity")
+    pruner = Pruner(study.network, study.windows(study.splits.train, CALIBRATION_WINDOWS), criterion)
+    curves = allocation_curves(pruner, validation.windows, history)
+
+    say(f"Fitting it to {goal}")
+    workshop = Workshop(pruner, curves, validation, stopwatch, method)
+    dense = Candidate(study.network, study.onnx, study.model, pruner.dense_widths, 1.0, 1.0, {})
+    chosen, verdict = fit(workshop, dense, measured, stopwatch, tune, say)
+
+    say("Building the ladder")
+    rungs = build_ladder(workshop, chosen, min_fidelity, tune_rung) if ladder else [chosen]
+
+    say("Scoring on test rows and writing the report")
+    test = study.sample(study.splits.test, _TEST_WINDOWS)
+    manifest, files = pack(study, stopwatch, dense, rungs, chosen, verdict, validation, test)
+    gaps_s = study.recorded_gaps_s
+    outcome = Outcome(
+        name=Path(out).resolve().name,
+        manifest=manifest,
+        speedup_asked=speedup,
+        speedup=verdict.speedup,
+        curves=curves,
+        layers=layer_changes(pruner, dense, chosen, calls),
+        dense_signals=test.signals,
+        signals=predictions(chosen.model, test.windows),
+        bundle=Path(out),
+        labels=test.labels,
+        recorded=None if gaps_s is None else stopwatch.latencies([chosen.model], VERDICT_S, gaps_s)[0],
+        finetuned=tune is not None and chosen.widths != dense.widths,
+        notes=_notes(study, chosen, dense, calls),
+        simulated=study.ticks.layout == "simulated",
+    )
+    files |= {
+        store.CURVES: msgspec.json.encode(curves),
+        store.CALIBRATION: calibration_file(pruner.windows),
+        store.REPORT: report.render(outcome).encode(),
+    }
+    store.write_bundle(Path(out), manifest, files, replace)
+    return outcome
+
+
+def _tuners(study: Study, validation: Sample, steps: int, device: str, say: Say) -> tuple[Tune, Tune]:
+    """Fine-tuning for the chosen model, and a shorter one for the other rungs."""
+    if steps < 0:
+        raise InputError(f"--finetune-steps must be 0 or more, not {steps}")
+    if steps == 0:
+        return None, None
+    if not finetune.available():
+        say("torch is not installed, so the model is refitted only; the extra [train] adds fine-tuning")
+        return None, None
+    finetune.check_device(device)
+    lessons = cache(lambda: study.sample(study.splits.train, min(_TUNING_WINDOWS, 64 * steps)))
+    checks = validation.thinned(1024)
+
+    def tuner(count: int) -> Callable[[Network], Network]:
+        return lambda network: finetune.finetune(
+            network,
+            lessons().windows,
+            lessons().signals,
+            checks.windows,
+            checks.signals,
+            steps=count,
+            device=device,
+        )
+
+    return tuner(steps), tuner(-(-steps // 3))
+
+
+def _notes(study: Study, chosen: Candidate, dense: Candidate, calls: Calls) -> tuple[str, ...]:
+    notes = [
+        f"{layer.name} and the channels that touch it were left alone: {layer.reason}."
+        for layer in study.network.layers
+        if isinstance(layer, Opaque)
+    ]
+    if chosen is dense:
+        notes.insert(0, "The dense model already fits, so it was left whole.")
+    streaming = chosen.model.streaming if calls == "stream" else None
+    if streaming and (streaming.fallback or streaming.windowed):
+        notes.append(f"In this model, {streaming}.")
+    return tuple(notes)

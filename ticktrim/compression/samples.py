@@ -1,0 +1,60 @@
+"""The bounded samples of market data that compression works on, with the dense model's signals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ticktrim.engine.checks import SignalError
+from ticktrim.engine.model import Model
+from ticktrim.errors import InputError
+from ticktrim.fidelity import fidelity, signal_variance
+
+_MOST_BYTES = 192 << 20  # in one sample of windows
+_LEAST_SPREAD = 1e-3  # of the dense signal, against its size
+
+
+def evenly(available: int, wanted: int, window_bytes: int = 1) -> np.ndarray:
+    """Positions spread over all that is available."""
+    count = min(available, wanted, max(256, _MOST_BYTES // window_bytes))
+    return np.linspace(0, available - 1, count).astype(int)
+
+
+def predictions(model: Model, windows: np.ndarray) -> np.ndarray:
+    """One window at a time, as in service: dynamic int8 gives other signals in a batch."""
+    return np.array([model.predict(window) for window in windows])
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    windows: np.ndarray  # (n, T, F), oldest first
+    signals: np.ndarray  # the dense model's
+    labels: np.ndarray | None = None
+    variance: float | None = None  # for live windows, the bundle's
+
+    @classmethod
+    def of(cls, dense: Model, windows: np.ndarray, labels: np.ndarray | None = None) -> "Sample":
+        try:
+            return cls(windows, predictions(dense, windows), labels)
+        except SignalError:
+            raise InputError(
+                "the dense model's signal is not finite on this data: give the features that it was trained on"
+            ) from None
+
+    def thinned(self, count: int) -> "Sample":
+        kept = evenly(len(self.windows), count)
+        labels = None if self.labels is None else self.labels[kept]
+        return Sample(self.windows[kept], self.signals[kept], labels, self.variance)
+
+    def fidelity_of(self, model: Model) -> float:
+        try:
+            return fidelity(predictions(model, self.windows), self.signals, self.variance)
+        except SignalError:
+            return -np.inf
+
+    def refuse_if_constant(self, source: str) -> None:
+        size = float(np.square(self.signals, dtype=np.float64).sum()) / len(self.signals)
+        if signal_variance(self.signals) <= _LEAST_SPREAD**2 * size:
+            raise InputError(
+                f"the dense model's signal is nearly constant on {source}, so fidelity would mean nothing: "
+                "give the features that it was trained on, scaled as they were in training"
+            )

@@ -40,3 +40,7 @@ wheel-check: $(DEV)  ## install a built wheel without torch, and run the demo ou
 proto: $(DEV)  ## regenerate ticktrim/wire from proto/
 	$(BIN)/python -m grpc_tools.protoc -Iticktrim/wire=proto --python_out=. --pyi_out=. proto/signals.proto proto/inference.proto
 	$(BIN)/python -m grpc_tools.protoc -Iticktrim/wire=proto --grpc_python_out=. proto/signals.proto
+
+.PHONY: demo-model
+demo-model:  ## retrain the model that `ticktrim demo` ships, on the simulated market
+	python -m ticktrim train simulated --arch mlp --window 12 --width 320 --steps 1500 --out ticktrim/demo/model.onnx --replace

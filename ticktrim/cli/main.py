@@ -6,6 +6,7 @@ import typer
 
 from ticktrim.cli.compress import compress
 from ticktrim.cli.sweep import sweep
+from ticktrim.cli.train import train
 from ticktrim.errors import InputError, TicktrimError
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ def _root() -> None:
     pass
 
 
+app.command()(train)
 app.command()(sweep)
 app.command()(compress)
 

@@ -1,0 +1,100 @@
+"""`ticktrim train`."""
+
+import importlib.util
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from ticktrim.cli.data import BreakOption, ColumnsOption, DataArgument, read_data
+from ticktrim.errors import InputError
+
+if TYPE_CHECKING:
+    from ticktrim.models.train import Trained
+
+
+def train(
+    data: DataArgument,
+    out: Annotated[Path, typer.Option(metavar="MODEL.onnx", help="Where to write the model.")],
+    arch: Annotated[Literal["mlp", "tcn", "lstm", "gru", "deeplob"], typer.Option(help="The network.")] = "mlp",
+    horizon: Annotated[int | None, typer.Option(min=1, help="How many ticks ahead a label looks. Default: 10.")] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(min=0, help="The largest relative move that is flat. Default: a third of moves are."),
+    ] = None,
+    window: Annotated[int | None, typer.Option(min=2, max=4096, help="Ticks in a window. Default: by --arch.")] = None,
+    width: Annotated[
+        int | None, typer.Option(min=1, max=4096, help="Hidden units or channels. Default: by --arch.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="The most training steps. Default: by --arch.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the weights and the batches.")] = 0,
+    device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
+    columns: ColumnsOption = None,
+    pause: BreakOption = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite --out if it exists.")] = False,
+) -> None:
+    """Train a dense down/flat/up model on book snapshots or a labelled feature table."""
+    if not importlib.util.find_spec("torch"):
+        raise InputError("train needs torch: pip install 'ticktrim[train]'")
+    _check_out(out, replace)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Made first, so that a folder that cannot be written is found before the training and not after it.
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
+        ticks = read_data(data, columns, pause)
+
+        from rich.console import Console
+        from rich.progress import Progress
+
+        from ticktrim.devices import check_device
+        from ticktrim.models import train as training
+
+        check_device(device)
+        settings = training.Settings(arch, window, width, steps, horizon, threshold, seed, device)
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task(f"training {arch}", total=None)
+
+            def advance(done: int, most: int, best_loss: float) -> None:
+                loss = f", validation loss {best_loss:.4f}" if best_loss < float("inf") else ""
+                bar.update(task, completed=done, total=most, description=f"training {arch}{loss}")
+
+            trained = training.train(ticks, settings, advance)
+        finished = Path(scratch, out.name)
+        finished.write_bytes(trained.model)
+        _check_out(out, replace)
+        os.replace(finished, out)
+    print(_summary(trained, arch, out))
+
+
+def _check_out(out: Path, replace: bool) -> None:
+    if out.suffix != ".onnx" or out.is_dir():
+        raise InputError(f"--out {out} is not the name of an ONNX file: give one, such as model.onnx")
+    if out.exists() and not replace:
+        raise InputError(f"{out} exists: choose another --out, or add --replace")
+
+
+def _summary(trained: "Trained", arch: str, out: Path) -> str:
+    import numpy as np
+
+    from ticktrim.market.ticks import abridged
+
+    meaning, (training, validation, test) = trained.meaning, trained.splits
+    ticks = training.ticks
+    labels = "the data's own"
+    if meaning.threshold is not None:
+        labels = f"mean mid of the next {meaning.horizon} ticks, flat within {1e4 * meaning.threshold:.3g} bp"
+    shares = np.bincount(np.asarray(training.labels), minlength=len(meaning.outputs)) / len(training)
+    classes = ", ".join(f"{name} {share:.0%}" for name, share in zip(meaning.outputs, shares, strict=True))
+    scores = ", ".join(f"{name} {score:.3f}" for name, score in trained.macro_f1.items())
+    lines = {
+        "data": f"{len(ticks):,} rows of {ticks.source}",
+        "inputs": f"{training.window} ticks × {ticks.rows.shape[1]} columns ({abridged(ticks.names) or 'unnamed'})",
+        "labels": f"{labels} ({classes})",
+        "windows": f"{len(training):,} training, {len(validation):,} validation, {len(test):,} test",
+        "network": f"{arch}, {trained.parameters:,} parameters, best at step {trained.best_step:,} of {trained.steps:,}",
+        "macro F1": f"{scores} (on {trained.tested:,} test windows)",
+        "wrote": str(out),
+    }
+    return "\n".join(f"{name:<9} {text}" for name, text in lines.items())

@@ -1,0 +1,170 @@
+"""Ticks in, a dense ONNX model and its scores out."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from ticktrim.errors import InputError
+from ticktrim.f1 import macro_f1
+from ticktrim.graph.export import export
+from ticktrim.graph.signature import Meaning
+from ticktrim.graph.source import with_meaning
+from ticktrim.market.labels import CLASSES
+from ticktrim.market.ticks import Ticks
+from ticktrim.market.windows import Splits, Windows
+from ticktrim.models.examples import labelled_splits
+from ticktrim.models.features import BookFeatures, Standardise
+from ticktrim.models.networks import ARCHITECTURES, Architecture
+
+LINEAR_TICKS = 10  # how much of the window the linear baseline reads
+_CHECKS = 15  # of the validation loss, in a full run
+_PATIENCE = 4  # checks without a new best, before training stops
+_BATCH = 256  # windows evaluated at a time
+_FITTED_WINDOWS = 50_000  # for the feature step's statistics and the linear baseline
+_VALIDATED_BATCHES = 32  # training batches' worth of windows in each check
+_TESTED_WINDOWS = 20_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None stands for the architecture's or the data's default."""
+
+    arch: str
+    window: int | None = None
+    width: int | None = None
+    steps: int | None = None
+    horizon: int | None = None
+    threshold: float | None = None
+    seed: int = 0
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: bytes
+    meaning: Meaning
+    splits: Splits
+    parameters: int
+    steps: int  # taken, before stopping
+    best_step: int  # whose weights were kept
+    tested: int  # windows behind the scores
+    macro_f1: dict[str, float]  # of the network, the linear baseline and the majority class
+
+
+# (steps done, most steps, the best validation loss so far)
+Progress = Callable[[int, int, float], None]
+
+
+def train(ticks: Ticks, settings: Settings, progress: Progress = lambda *_: None) -> Trained:
+    chosen = {name: value for name in ("window", "width", "steps") if (value := getattr(settings, name))}
+    architecture = replace(ARCHITECTURES[settings.arch], **chosen)
+    splits, meaning = labelled_splits(ticks, architecture.window, settings.horizon, settings.threshold)
+    step = feature_step(splits.train)
+    torch.manual_seed(settings.seed)
+    network = architecture.build(architecture.window - step.look_back, ticks.rows.shape[1], architecture.width)
+    model = nn.Sequential(step, network)
+
+    steps, best_step = _fit(model.to(settings.device), splits, architecture, settings.seed, progress)
+    test = _spread(splits.test, _TESTED_WINDOWS)
+    predicted = {settings.arch: _outputs(model, test).argmax(1).numpy()}
+    model.cpu()
+    predicted["linear"] = _linear_baseline(step, splits.train, test)
+    predicted["majority"] = np.full(len(test), _labels(splits.train).bincount().argmax().item())
+    scores = {name: _score(classes, test) for name, classes in predicted.items()}
+
+    named = nn.Sequential()
+    for name, part in (("features", step), (settings.arch, network), ("softmax", nn.Softmax(dim=1))):
+        named.add_module(name, part)
+    exported = export(named, test.take(slice(1)), output_name="probabilities")
+    parameters = sum(weight.numel() for weight in network.parameters())
+    exported = with_meaning(exported, meaning, "batch,time,features")
+    return Trained(exported, meaning, splits, parameters, steps, best_step, len(test), scores)
+
+
+def feature_step(training: Windows) -> BookFeatures | Standardise:
+    newest = _newest(_spread(training, _FITTED_WINDOWS), 2)
+    rows = torch.from_numpy(newest.take(slice(None)))
+    return BookFeatures(rows) if training.ticks.is_book else Standardise(rows[:, -1])
+
+
+def _fit(
+    model: nn.Module, splits: Splits, architecture: Architecture, seed: int, progress: Progress
+) -> tuple[int, int]:
+    """Leaves the model at its best validation loss. Returns the steps taken and the best one."""
+    device = next(model.parameters()).device
+    validation = _spread(splits.validation, _VALIDATED_BATCHES * architecture.batch)
+    labels, random, most = _labels(splits.train), np.random.default_rng(seed), architecture.steps
+    optimiser = torch.optim.AdamW(model.parameters(), architecture.learning_rate, weight_decay=0.05, fused=True)
+    # A short warm-up, then a straight line down to zero.
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda done: min((done + 1) / 30, 1 - done / most))
+    # Small data is checked at every pass over it, since it is overfitted within a few.
+    interval = max(1, min(most // _CHECKS, max(20, len(labels) // architecture.batch)))
+    best_loss, best_step, best_weights = math.inf, 0, {}
+    for done in range(1, most + 1):
+        positions = random.integers(len(labels), size=architecture.batch)
+        logits = model.train()(torch.from_numpy(splits.train.take(positions)).to(device))
+        optimiser.zero_grad()
+        cross_entropy(logits, labels[positions].to(device)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        schedule.step()
+        if done % interval == 0 or done == most:
+            loss = cross_entropy(_outputs(model, validation), _labels(validation)).item()
+            if loss < best_loss:
+                best_loss, best_step, best_weights = loss, done, copy.deepcopy(model.state_dict())
+            if done - best_step >= _PATIENCE * interval:
+                break
+        progress(done, most, best_loss)
+    if not best_weights:
+        raise InputError("the validation loss was never finite: look for extreme values in the data")
+    model.load_state_dict(best_weights)
+    return done, best_step
+
+
+@torch.no_grad()
+def _outputs(model: nn.Module, windows: Windows) -> Tensor:
+    device = next(model.buffers()).device
+    batches = (windows.take(slice(start, start + _BATCH)) for start in range(0, len(windows), _BATCH))
+    return torch.cat([model.eval()(torch.from_numpy(batch).to(device)).cpu() for batch in batches])
+
+
+def _linear_baseline(step: nn.Module, training: Windows, test: Windows) -> np.ndarray:
+    """Logistic regression on the same features of the newest ticks, solved to convergence."""
+    training = _spread(training, _FITTED_WINDOWS)
+    inputs, test_inputs = (
+        _outputs(step, _newest(windows, LINEAR_TICKS + step.look_back)).flatten(1) for windows in (training, test)
+    )
+    labels, linear = _labels(training), nn.Linear(inputs.shape[1], len(CLASSES))
+    optimiser = torch.optim.LBFGS(linear.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        value = cross_entropy(linear(inputs), labels) + linear.weight.square().sum() / len(labels)
+        value.backward()
+        return value.detach()
+
+    optimiser.step(loss)
+    return linear(test_inputs).argmax(1).numpy()
+
+
+def _score(predicted: np.ndarray, test: Windows) -> float:
+    confusion = np.bincount(len(CLASSES) * _labels(test).numpy() + predicted, minlength=len(CLASSES) ** 2)
+    return float(macro_f1(confusion[None])[0])
+
+
+def _spread(windows: Windows, most: int) -> Windows:
+    return windows.where(np.linspace(0, len(windows) - 1, min(most, len(windows))).round().astype(int))
+
+
+def _newest(windows: Windows, ticks: int) -> Windows:
+    return replace(windows, window=min(ticks, windows.window))
+
+
+def _labels(windows: Windows) -> Tensor:
+    return torch.from_numpy(windows.labels).long()

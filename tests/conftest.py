@@ -15,3 +15,11 @@ def real_data():
     if not folder:
         pytest.skip("set TICKTRIM_TEST_DATA to run the tests on real data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state(tmp_path_factory):
+    """Servers started by tests keep their state out of the developer's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield

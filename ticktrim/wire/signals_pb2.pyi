@@ -162,18 +162,32 @@ class Activity(_message.Message):
     def __init__(self, uptime_s: _Optional[float] = ..., ticks: _Optional[int] = ..., errors: _Optional[int] = ..., streams: _Optional[int] = ..., symbols: _Optional[int] = ..., p50_us: _Optional[float] = ..., p99_us: _Optional[float] = ..., load: _Optional[float] = ...) -> None: ...
 
 class Control(_message.Message):
-    __slots__ = ("reprune", "pinned", "live_fidelity", "alerts", "decisions")
+    __slots__ = ("reprune", "pinned", "live_fidelity", "alerts", "decisions", "ladder", "chosen")
     REPRUNE_FIELD_NUMBER: _ClassVar[int]
     PINNED_FIELD_NUMBER: _ClassVar[int]
     LIVE_FIDELITY_FIELD_NUMBER: _ClassVar[int]
     ALERTS_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    LADDER_FIELD_NUMBER: _ClassVar[int]
+    CHOSEN_FIELD_NUMBER: _ClassVar[int]
     reprune: str
     pinned: str
     live_fidelity: float
     alerts: _containers.RepeatedScalarFieldContainer[str]
     decisions: _containers.RepeatedCompositeFieldContainer[Decision]
-    def __init__(self, reprune: _Optional[str] = ..., pinned: _Optional[str] = ..., live_fidelity: _Optional[float] = ..., alerts: _Optional[_Iterable[str]] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ...) -> None: ...
+    ladder: _containers.RepeatedCompositeFieldContainer[Rung]
+    chosen: str
+    def __init__(self, reprune: _Optional[str] = ..., pinned: _Optional[str] = ..., live_fidelity: _Optional[float] = ..., alerts: _Optional[_Iterable[str]] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ..., ladder: _Optional[_Iterable[_Union[Rung, _Mapping]]] = ..., chosen: _Optional[str] = ...) -> None: ...
+
+class Rung(_message.Message):
+    __slots__ = ("version", "fidelity", "p99_us")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FIDELITY_FIELD_NUMBER: _ClassVar[int]
+    P99_US_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    fidelity: float
+    p99_us: float
+    def __init__(self, version: _Optional[str] = ..., fidelity: _Optional[float] = ..., p99_us: _Optional[float] = ...) -> None: ...
 
 class Decision(_message.Message):
     __slots__ = ("time_ns", "action", "version", "reason")

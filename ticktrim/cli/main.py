@@ -5,6 +5,7 @@ import sys
 import typer
 
 from ticktrim.cli.compress import compress
+from ticktrim.cli.inspect import inspect
 from ticktrim.cli.sweep import sweep
 from ticktrim.cli.train import train
 from ticktrim.errors import InputError, TicktrimError
@@ -24,6 +25,7 @@ def _root() -> None:
 
 
 app.command()(train)
+app.command()(inspect)
 app.command()(sweep)
 app.command()(compress)
 

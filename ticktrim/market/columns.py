@@ -106,23 +106,15 @@ def _is_lobster_messages(table: Table) -> bool:
     if table.named or len(table.names) not in (6, 7) or not {0, 1, 5} <= set(table.numbers):
         return False
     time, kind, direction = (table.numbers[at] for at in (0, 1, 5))
-    return bool(
-        (np.diff(time) >= 0).all() and np.isin(kind, range(1, 8)).all() and (abs(direction) == 1).all()
-    )
+    return bool((np.diff(time) >= 0).all() and np.isin(kind, range(1, 8)).all() and (abs(direction) == 1).all())
 
 
-def _take_bookkeeping(
-    table: Table, plan: Plan, free: dict[int, str], vendor: Layout | None, chosen: set[int]
-) -> None:
+def _take_bookkeeping(table: Table, plan: Plan, free: dict[int, str], vendor: Layout | None, chosen: set[int]) -> None:
     """Moves the time, symbol, label and index columns out of `free`. The user's own choices come first."""
 
     def take(spellings: Iterable[str], digits: bool = False) -> list[int]:
         rank = {letters(spelling): place for place, spelling in reversed(list(enumerate(spellings)))}
-        found = [
-            at
-            for at, name in free.items()
-            if letters(name) in rank and (digits or not re.search(r"\d", name))
-        ]
+        found = [at for at, name in free.items() if letters(name) in rank and (digits or not re.search(r"\d", name))]
         found.sort(key=lambda at: (at not in chosen, rank[letters(free[at])]))
         return found
 
@@ -145,21 +137,13 @@ def _take_bookkeeping(
 
     labels = take(layouts.LABELS)
     labels += [at for at, name in free.items() if at not in labels and layouts.LABEL_WORDS & set(words(name))]
-    if (
-        labels
-        and not plan.labels
-        and (len(labels) == 1 or letters(free[labels[0]]) == free[labels[0]].lower())
-    ):
+    if labels and not plan.labels and (len(labels) == 1 or letters(free[labels[0]]) == free[labels[0]].lower()):
         plan.labels = drop(labels[:1])
     timing = [at for at, name in free.items() if layouts.TIME_WORDS & set(words(name)) and not vendor]
     indexes = [at for at in take(layouts.INDEXES, digits=True) if _is_index_name(free[at])]
-    indexes += [
-        at for at in free if not vendor and not layouts.book_cell(free[at]) and _only_rises(table, at)
-    ]
+    indexes += [at for at in free if not vendor and not layouts.book_cell(free[at]) and _only_rises(table, at)]
     for kind, positions in (("labels", labels), ("times", timing), ("an index", indexes)):
-        left = [
-            table.names[at] or f"column {at + 1}" for at in drop(positions) if _holds_something(table, at)
-        ]
+        left = [table.names[at] or f"column {at + 1}" for at in drop(positions) if _holds_something(table, at)]
         if left and not vendor:
             plan.notes.append(f"left out, as {kind}: {abridged(left)} (--columns NAME=feature keeps one)")
 
@@ -266,9 +250,7 @@ def _take_features(table: Table, plan: Plan, numeric: dict[int, str], forced: li
 
 def _is_fi2010(table: Table, positions: list[int]) -> bool:
     labels = positions[-len(layouts.FI2010_HORIZONS) :]
-    return len(positions) == layouts.FI2010_WIDTH and all(
-        np.isin(table.numbers[at], (1, 2, 3)).all() for at in labels
-    )
+    return len(positions) == layouts.FI2010_WIDTH and all(np.isin(table.numbers[at], (1, 2, 3)).all() for at in labels)
 
 
 def _fi2010(positions: list[int]) -> Plan:

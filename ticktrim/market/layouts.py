@@ -80,9 +80,7 @@ def _spellings(sides: dict[str, str], bare_price: bool) -> list[tuple[re.Pattern
     for side, side_words in enumerate(sides.values()):
         for field, field_words in enumerate(_FIELDS.values()):
             optional = "?" if bare_price and field == 0 else ""
-            either_order = (
-                f"(?:{side_words}){_LEVEL}(?:{field_words}){optional}|(?:{field_words})(?:{side_words})"
-            )
+            either_order = f"(?:{side_words}){_LEVEL}(?:{field_words}){optional}|(?:{field_words})(?:{side_words})"
             patterns.append((re.compile(f"{_LEVEL}(?:{either_order}){_LEVEL}"), 2 * side + field))
     return patterns
 

@@ -93,9 +93,7 @@ def _join(parts: list[Ticks]) -> Ticks:
         ),
         times_ns=np.concatenate([part.times_ns for part in parts]) if timed else None,
         labels=np.concatenate([_own_labels(part) for part in parts]) if labelled else None,
-        order=np.concatenate(
-            [_own_order(part) + offset for part, offset in zip(parts, starts, strict=False)]
-        ),
+        order=np.concatenate([_own_order(part) + offset for part, offset in zip(parts, starts, strict=False)]),
         labels_by_horizon={
             horizon: np.concatenate([part.labels_by_horizon[horizon] for part in parts])
             for horizon in first.labels_by_horizon

@@ -31,9 +31,7 @@ def simulate(rows: int, seed: int = 0, levels: int = 5) -> Ticks:
         chunk[:, :, 0, 0] = (best_ask[part, None] + depth) / 100
         chunk[:, :, 1, 0] = (best_bid[part, None] - depth) / 100
         noise = 0.6 * sizes.standard_normal(chunk.shape[:3], dtype=np.float32)
-        chunk[..., 1] = np.ceil(
-            np.exp(3.5 + 0.1 * depth[:, None] + tilt * pressure[part, None, None] + noise)
-        )
+        chunk[..., 1] = np.ceil(np.exp(3.5 + 0.1 * depth[:, None] + tilt * pressure[part, None, None] + noise))
 
     times_ns = _START_NS + np.cumsum(gaps.exponential(_MEAN_GAP_NS, rows).astype(np.int64))
     return Ticks(

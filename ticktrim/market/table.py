@@ -32,9 +32,7 @@ class Table:
     row_word: str = "row"
 
     def bad_cell(self, row: int, column: int, problem: str) -> InputError:
-        return InputError(
-            f"{self.path}, {self.row_word} {row}, column {column + 1} ({self.names[column]}): {problem}"
-        )
+        return InputError(f"{self.path}, {self.row_word} {row}, column {column + 1} ({self.names[column]}): {problem}")
 
 
 def made_up_names(width: int) -> tuple[str, ...]:

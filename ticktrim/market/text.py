@@ -34,9 +34,7 @@ class _Notation:
         text = cell.str.strip_chars().str.replace("−", "-", literal=True)
         if self.thousands:
             grouped = text.str.contains(_grouped(self.thousands))
-            text = (
-                pl.when(grouped).then(text.str.replace_all(self.thousands, "", literal=True)).otherwise(text)
-            )
+            text = pl.when(grouped).then(text.str.replace_all(self.thousands, "", literal=True)).otherwise(text)
         if self.decimal == ",":
             text = text.str.replace_many([",", "."], [".", "?"])
         truth = text.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
@@ -91,9 +89,7 @@ def text_table(path: Path, source: Path) -> Table:
             yield _filled_lines(table, _parsed(table, frame, floats, notation))
 
     expected_rows = source.stat().st_size * len(lines) * 5 // (4 * sum(map(len, lines))) + len(lines)
-    table = Table(
-        path, names, named, sample, _numbers(cells, width, notation), batches, expected_rows, "line"
-    )
+    table = Table(path, names, named, sample, _numbers(cells, width, notation), batches, expected_rows, "line")
     return table
 
 
@@ -175,9 +171,7 @@ def _numbers(cells: pl.Series, width: int, notation: _Notation) -> dict:
     odd = odd.select("index", "text").with_columns(number=notation.parse(pl.col("text")))
     values = frame["number"].scatter(odd["index"], odd["number"]).to_numpy().reshape(width, -1)
     words = odd.filter(
-        pl.col("number").is_null()
-        & ~_is_empty(pl.col("text"))
-        & ~pl.col("text").str.contains(r"^[-+]?[\d,]+$")
+        pl.col("number").is_null() & ~_is_empty(pl.col("text")) & ~pl.col("text").str.contains(r"^[-+]?[\d,]+$")
     )
     wordy = Counter((words["index"] // max(1, values.shape[1])).to_list())
     return {at: column for at, column in enumerate(values) if wordy[at] <= (column == column).sum()}

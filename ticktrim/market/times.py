@@ -79,9 +79,7 @@ def is_time_of_day(times_ns: np.ndarray) -> bool:
 
 
 def _is_packed_date(values: np.ndarray) -> bool:
-    return bool(
-        ((values >= 1989_01_01) & (values <= 2096_12_31) & (values % 100 <= 31) & (values % 1 == 0)).all()
-    )
+    return bool(((values >= 1989_01_01) & (values <= 2096_12_31) & (values % 100 <= 31) & (values % 1 == 0)).all())
 
 
 def _epoch_unit_ns(value: float) -> int | None:

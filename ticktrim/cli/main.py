@@ -6,6 +6,7 @@ import typer
 
 from ticktrim.cli.compress import compress
 from ticktrim.cli.inspect import inspect
+from ticktrim.cli.serve import serve
 from ticktrim.cli.sweep import sweep
 from ticktrim.cli.train import train
 from ticktrim.errors import InputError, TicktrimError
@@ -28,6 +29,7 @@ app.command()(train)
 app.command()(inspect)
 app.command()(sweep)
 app.command()(compress)
+app.command()(serve)
 
 
 def main() -> None:

@@ -1,1 +1,1 @@
-"""The gRPC services, metrics, the drift controller and model swap."""
+"""The gRPC services, their metrics, the model swap and the loop that holds the budget."""

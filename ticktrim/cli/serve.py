@@ -1,0 +1,101 @@
+"""`ticktrim serve`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from ticktrim.errors import InputError
+from ticktrim.units import parse_duration_us
+
+MB = 1 << 20
+
+
+def serve(
+    model: Annotated[Path, Argument(metavar="MODEL_OR_BUNDLE", help="An ONNX file or a bundle.")],
+    listen: Annotated[
+        list[str], Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH; port 0 picks one. Repeatable.")
+    ] = ["127.0.0.1:50051"],  # noqa: B006
+    metrics: Annotated[str, Option(metavar="ADDRESS", help="Where /metrics is, or off.")] = "127.0.0.1:9464",
+    health: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A plaintext port for health checks alone, for probes.")
+    ] = None,
+    budget: Annotated[
+        str | None, Option(metavar="TIME", help="The bound on tick-latency p99. [default: the bundle's]")
+    ] = None,
+    reprune: Annotated[
+        Literal["auto", "ladder", "off"],
+        Option(help="On a breach: step down and re-prune, only step down the ladder, or hold the model."),
+    ] = "auto",
+    prometheus: Annotated[
+        str | None, Option(metavar="URL", help="Read p99 from this Prometheus, not the server's own histogram.")
+    ] = None,
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="Where decisions, pins and the models that served are kept.")
+    ] = None,
+    cpu: Annotated[int | None, Option(metavar="N", help="Pin the server to this core.")] = None,
+    stay_hot: Annotated[
+        bool, Option("--stay-hot", help="Spend the whole of --cpu on keeping the model in cache.")
+    ] = False,
+    catch_up_slice: Annotated[
+        str, Option("--slice", metavar="TIME", help="How long catch-up may keep a tick waiting, or off.")
+    ] = "20us",
+    tls_cert: Annotated[Path | None, Option(metavar="PEM", help="The server's certificate chain.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="PEM", help="Its private key.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, Option(metavar="PEM", help="Admit only clients whose certificate this authority signed.")
+    ] = None,
+    insecure: Annotated[
+        bool, Option("--insecure", help="Let other hosts connect to any port without authentication.")
+    ] = False,
+    insecure_metrics: Annotated[
+        bool, Option("--insecure-metrics", help="The same for the metrics port alone.")
+    ] = False,
+    max_message_mb: Annotated[int, Option(min=1, max=2047, help="The largest message.")] = 4,
+    max_streams: Annotated[int, Option(min=1, max=1 << 20, help="Open streams.")] = 1024,
+    max_symbols: Annotated[int, Option(min=1, max=1 << 30, help="Symbols, over all clients.")] = 20_000,
+    max_state_mb: Annotated[int, Option(min=1, help="Memory for all symbols' state.")] = 2048,
+    sequence_idle: Annotated[
+        str, Option(metavar="TIME", help="At a limit, evict Triton-style sequences that were quiet this long.")
+    ] = "10m",
+) -> None:
+    """Serve a model over gRPC and, for a bundle, hold it inside its budget."""
+    if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
+        raise InputError("TLS needs the server's certificate and its key: pass both --tls-cert and --tls-key")
+    if stay_hot and cpu is None:
+        raise InputError("--stay-hot spends a whole core: name one with --cpu")
+
+    from ticktrim.server import run
+    from ticktrim.server.limits import Limits
+    from ticktrim.server.listen import Doors, Tls, parse_address
+
+    doors = Doors(
+        grpc=tuple(map(parse_address, listen)),
+        metrics=None if metrics == "off" else parse_address(metrics),
+        health=None if health is None else parse_address(health),
+        tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
+        insecure=insecure,
+        insecure_metrics=insecure_metrics,
+    )
+    limits = Limits(
+        message_bytes=max_message_mb * MB,
+        streams=max_streams,
+        symbols=max_symbols,
+        state_bytes=max_state_mb * MB,
+        sequence_idle_s=parse_duration_us(sequence_idle) / 1e6,
+    )
+    run.serve(
+        run.Options(
+            path=model,
+            doors=doors,
+            limits=limits,
+            budget_us=None if budget is None else parse_duration_us(budget),
+            reprune=reprune,
+            prometheus=prometheus,
+            state=state,
+            cpu=cpu,
+            stay_hot=stay_hot,
+            slice_us=math.inf if catch_up_slice == "off" else parse_duration_us(catch_up_slice),
+        )
+    )

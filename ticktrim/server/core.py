@@ -1,0 +1,259 @@
+"""The state that every protocol shares, and the one road from a tick to its signal."""
+
+import asyncio
+import gc
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from time import monotonic, perf_counter_ns, time_ns
+
+import numpy as np
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
+
+from ticktrim.engine.checks import SignalError, as_numbers
+from ticktrim.engine.model import Model
+from ticktrim.engine.scheduler import Scheduler
+from ticktrim.errors import InputError
+from ticktrim.graph.signature import Meaning, Signature
+from ticktrim.server import host
+from ticktrim.server.idle import Idle
+from ticktrim.server.limits import Limits, Refusal
+from ticktrim.server.metrics import GAP, OUT_OF_RANGE, RESTARTED, Metrics
+from ticktrim.server.ranges import far_bounds, is_far
+from ticktrim.server.swap import Rebuild
+from ticktrim.server.symbol import Symbol
+from ticktrim.wire import codec
+from ticktrim.wire import signals_pb2 as pb
+
+HEARTBEAT_S = 0.05
+
+
+class Core:
+    """Make it and use it on the serving loop."""
+
+    def __init__(
+        self, model: Model, limits: Limits, helper: Executor, scheduler: Scheduler, stay_hot: bool = False
+    ) -> None:
+        self.name = model.name
+        self.limits = limits
+        self.budget_us: float | None = None
+        self.metrics = Metrics()
+        self.idle = Idle(scheduler, self.metrics)
+        self.symbols: dict[Symbol, None] = {}
+        self.streams = 0
+        self.writing = 0  # replies that a client has yet to make room for
+        self.draining = False
+        self.make_room: Callable[[], None] | None = None
+        self.describe_control: Callable[[], pb.Control] | None = None
+        self._helper, self._scheduler, self._stay_hot = helper, scheduler, stay_hot
+        self._bounds: np.ndarray | None = None
+        self._rebuild: Rebuild | None = None
+        self._swapping = asyncio.Lock()
+        self._newest: Symbol | np.ndarray | None = None
+        self._adopt(model)
+        self.registry = CollectorRegistry()
+        for collector in (self, self.metrics, ProcessCollector(registry=None)):
+            self.registry.register(collector)  # type: ignore[arg-type]
+
+    # Ticks
+
+    def push(self, symbol: Symbol, row: np.ndarray, sequence: int, event_time_ns: int) -> np.ndarray | None:
+        """The signal, or None while the window fills. Sets `symbol.flags`."""
+        flags = 0
+        if symbol.sequence and sequence != symbol.sequence + 1:
+            if sequence <= symbol.sequence:
+                raise Refusal(
+                    "sequence",
+                    f"sequence number {sequence} does not follow {symbol.sequence}: "
+                    "send a higher one, or reset the symbol",
+                )
+            flags = GAP
+        stream = symbol.stream
+        overflow = None
+        try:
+            if event_time_ns - symbol.event_time_ns > self._break_ns and event_time_ns and symbol.event_time_ns:
+                as_numbers(row, row.dtype, row.shape, "the tick")  # a refused tick must restart nothing
+                stream.reset()
+                symbol.restarts += 1
+                flags |= RESTARTED
+            signal = stream.push(row)
+        except InputError as error:
+            raise Refusal("not_finite", str(error)) from None
+        except SignalError as error:
+            overflow = str(error)
+        if self._bounds is not None and is_far(row, self._bounds):
+            flags |= OUT_OF_RANGE
+        if flags:
+            self.metrics.count_flags(flags)
+        symbol.sequence, symbol.event_time_ns, symbol.flags = sequence, event_time_ns, flags
+        self._newest = symbol
+        self._scheduler.add(stream)
+        if self._rebuild is not None:
+            self._rebuild.stale[symbol] = None
+        if overflow:
+            raise Refusal("signal_not_finite", overflow)
+        return signal
+
+    def predict(self, window: np.ndarray, model: Model) -> tuple[np.ndarray, int]:
+        """The signal, and the flags of the window's newest tick."""
+        try:
+            signal = model.predict(window)
+        except InputError as error:
+            raise Refusal("not_finite", str(error)) from None
+        except SignalError as error:
+            raise Refusal("signal_not_finite", str(error)) from None
+        self._newest = window
+        if self._bounds is not None and is_far(window[-1], self._bounds):
+            self.metrics.count_flags(OUT_OF_RANGE)
+            return signal, OUT_OF_RANGE
+        return signal, 0
+
+    def prime(self, symbol: Symbol, rows: np.ndarray, sequence: int, event_time_ns: int) -> None:
+        try:
+            symbol.stream.prime(rows)
+        except InputError as error:
+            raise Refusal("not_finite", str(error)) from None
+        symbol.sequence, symbol.event_time_ns = sequence, event_time_ns
+        symbol.restarts += 1
+        self.metrics.actions["prime"] += 1
+        self._scheduler.add(symbol.stream)
+        if self._rebuild is not None:
+            self._rebuild.stale[symbol] = None
+
+    def answered(self, received_ns: int, send_time_ns: int) -> int:
+        """Counts a tick whose reply is ready, and returns its tick latency."""
+        metrics = self.metrics
+        metrics.ticks += 1
+        if send_time_ns:
+            metrics.age.observe(max(0, time_ns() - send_time_ns))  # the client's clock may run ahead
+        latency_ns = perf_counter_ns() - received_ns
+        metrics.latency.observe(latency_ns)
+        return latency_ns
+
+    # Room
+
+    @property
+    def most_symbols(self) -> int:
+        return min(self.limits.symbols, self.limits.state_bytes // self._state_bytes)
+
+    def open_symbol(self, head: bytes = b"") -> Symbol:
+        if len(self.symbols) >= self.most_symbols and self.make_room:
+            self.make_room()
+        if len(self.symbols) >= self.most_symbols:
+            option = "--max-symbols" if self.most_symbols == self.limits.symbols else "--max-state-mb"
+            raise Refusal(
+                "limit", f"the server holds its limit of {len(self.symbols)} symbols: reset one, or raise {option}"
+            )
+        symbol = Symbol(self.model.stream(), head)
+        self.symbols[symbol] = None
+        if self._rebuild is not None:
+            self._rebuild.stale[symbol] = None
+        return symbol
+
+    def close_symbol(self, symbol: Symbol) -> None:
+        del self.symbols[symbol]
+        self._scheduler.discard(symbol.stream)
+        if self._rebuild is not None:
+            self._rebuild.forget(symbol)
+        if self._newest is symbol:
+            self._newest = None
+
+    # What the control loop uses
+
+    def set_budget(self, budget_us: float) -> None:
+        self.budget_us = budget_us
+        self.metrics.set_budget(budget_us)
+
+    def set_ranges(self, low: Sequence[float], high: Sequence[float]) -> None:
+        self._bounds = far_bounds(low, high)
+
+    def sample_window(self) -> np.ndarray | None:
+        """A copy of the newest full window, unless it has been sampled already."""
+        newest, self._newest = self._newest, None
+        if isinstance(newest, Symbol):
+            return newest.stream.ticks() if newest.stream.seen >= self.model.signature.window else None
+        return None if newest is None else newest.astype(self.model.signature.dtype)
+
+    async def load(self, model: bytes) -> Model:
+        """Builds and warms a model on the helper thread."""
+        return await asyncio.get_running_loop().run_in_executor(self._helper, warmed, model, self.name)
+
+    async def swap(self, model: Model) -> None:
+        """Returns once the warmed `model` answers. If cancelled before it does, nothing has changed."""
+        async with self._swapping:
+            if _as_clients_see(model.signature) != _as_clients_see(self.model.signature):
+                raise InputError("the new model has other inputs or outputs: serve it as a new server")
+            if len(self.symbols) * model.state_bytes > self.limits.state_bytes:
+                raise InputError("the new model's state for the open symbols does not fit: raise --max-state-mb")
+            taken_over: asyncio.Future[list] = asyncio.get_running_loop().create_future()
+            rebuild = self._rebuild = Rebuild(model, self.symbols)
+            self._state_bytes = max(self._state_bytes, model.state_bytes)
+
+            def turn(away_s: float) -> None:
+                try:
+                    if not taken_over.done() and rebuild.advance(away_s):
+                        self._adopt(model)
+                        self._rebuild = None
+                        taken_over.set_result(rebuild.take_over())
+                except Exception as error:
+                    taken_over.set_exception(error)
+
+            self.idle.job = turn
+            self.idle.resume()
+            try:
+                await taken_over
+            finally:
+                self.idle.job = self._rebuild = None
+                self._state_bytes = self.model.state_bytes
+            old_streams = taken_over.result()
+            while old_streams:
+                self._scheduler.discard(old_streams.pop())
+                await asyncio.sleep(0)
+            gc.collect()  # loading leaves cycles that hold whole weight arrays
+
+    def _adopt(self, model: Model) -> None:
+        signature = model.signature
+        self.model = model
+        self.signal_head = codec.signal_head(model.version, math.prod(signature.signal_shape))
+        self._state_bytes = model.state_bytes
+        self._break_ns = round((signature.meaning.break_s or 1e12) * 1e9)
+        self.idle.touch = model.touch if self._stay_hot else None
+
+    async def keep_house(self) -> None:
+        """Measures the loop and collects garbage, for ever, and always between ticks."""
+        second_s = monotonic()
+        while True:
+            # Whole milliseconds, as timers keep them; uneven, so as not to keep step with a periodic load.
+            pause_s = round(HEARTBEAT_S * random.uniform(0.5, 1.5), 3)
+            due_s = monotonic() + pause_s
+            await asyncio.sleep(pause_s)
+            self.metrics.lag.observe(max(0, round((monotonic() - due_s) * 1e9)))
+            if due_s >= second_s + 1:
+                second_s = due_s
+                self.metrics.close_second()
+            host.collect_garbage()
+            self.idle.resume()  # in case the last reply is stuck with a client that does not read
+
+    def collect(self) -> Iterator[Metric]:
+        model = {"name": self.name, "version": self.model.version}
+        yield InfoMetricFamily("ticktrim_model", "The model in service.", model)
+        if self.budget_us is not None:
+            yield GaugeMetricFamily("ticktrim_budget_seconds", "The bound on p99.", self.budget_us / 1e6)
+        yield GaugeMetricFamily("ticktrim_backlog_ticks", "Ticks with catch-up left.", self._scheduler.backlog)
+        yield GaugeMetricFamily("ticktrim_streams", "Open streams.", self.streams)
+        yield GaugeMetricFamily("ticktrim_symbols", "Symbols and sequences held.", len(self.symbols))
+        state_bytes = len(self.symbols) * self._state_bytes
+        yield GaugeMetricFamily("ticktrim_state_bytes", "Memory that symbols hold.", state_bytes)
+
+
+def warmed(model: bytes, name: str) -> Model:
+    loaded = Model(model, name)
+    loaded.warm()
+    return loaded
+
+
+def _as_clients_see(signature: Signature) -> Signature:
+    return replace(signature, meaning=Meaning(signature.meaning.inputs, signature.meaning.outputs))

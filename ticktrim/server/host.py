@@ -1,0 +1,72 @@
+"""What the serving thread asks of the operating system and the interpreter, so that a tick never waits."""
+
+import ctypes
+import gc
+import os
+import sys
+import time
+from dataclasses import dataclass
+
+from ticktrim.errors import InputError
+
+_LINUX = sys.platform == "linux"
+_PR_SET_TIMERSLACK = 29
+_HAS_SCHEDSTAT = os.path.exists("/proc/thread-self/schedstat")
+
+
+@dataclass(frozen=True)
+class Cores:
+    serving: frozenset[int]
+    spare: frozenset[int]  # for everything but ticks; empty with one core
+
+
+def share_cores(cpu: int | None) -> Cores:
+    """Unpinned, the server and its helpers may each use any core."""
+    allowed = frozenset(os.sched_getaffinity(0) if _LINUX else range(os.cpu_count() or 1))
+    if cpu is None:
+        return Cores(allowed, allowed if len(allowed) > 1 else frozenset())
+    if not _LINUX:
+        raise InputError("only Linux can pin a process to a core: drop --cpu")
+    if cpu not in allowed:
+        raise InputError(f"this process may not run on core {cpu}: give --cpu one of {sorted(allowed)}")
+    return Cores(frozenset({cpu}), allowed - {cpu})
+
+
+def become_serving_thread(cores: Cores) -> None:
+    """Call it before gRPC starts its threads: they inherit the core."""
+    # A thread that wants the GIL asks for it after the switch interval plus its own timer slack. So this
+    # thread takes it from a helper within microseconds, while a helper lets a whole tick finish first.
+    sys.setswitchinterval(5e-6)
+    _settle(cores.serving, timer_slack_ns=1)
+
+
+def become_helper_thread(cores: Cores) -> None:
+    _settle(cores.spare or cores.serving, timer_slack_ns=5_000_000)
+
+
+def _settle(cpus: frozenset[int], timer_slack_ns: int) -> None:
+    if _LINUX:
+        os.sched_setaffinity(0, cpus)
+        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(timer_slack_ns), 0, 0, 0)
+
+
+def awake_s() -> float:
+    """How long this thread has run or queued for a core. CPU time alone looks idle beside a busy process."""
+    if not _HAS_SCHEDSTAT:
+        return time.thread_time()
+    with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+        return time.thread_time() + int(file.read().split()[1]) / 1e9
+
+
+def take_over_garbage_collection() -> None:
+    """From now on only `collect_garbage` collects, and it never walks what start-up built."""
+    gc.collect()
+    gc.freeze()
+    gc.disable()
+
+
+def collect_garbage() -> None:
+    """What the interpreter would have done by now in the middle of some tick."""
+    young, middle, old = gc.get_count()
+    if young > 700:
+        gc.collect(2 if old > 10 else 1 if middle > 10 else 0)

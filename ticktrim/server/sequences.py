@@ -1,0 +1,59 @@
+"""Triton-style sequences: symbols that are keyed by an id, so that they outlast a call."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from time import monotonic
+
+from ticktrim.server.core import Core
+from ticktrim.server.limits import Refusal
+from ticktrim.server.symbol import Symbol
+
+SequenceId = int | str
+
+
+@dataclass(slots=True)
+class _Sequence:
+    symbol: Symbol
+    used_s: float
+    owner: set[SequenceId] | None  # the sequences of the stream that sent its last tick, if a stream did
+
+
+class Sequences:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._open: OrderedDict[SequenceId, _Sequence] = OrderedDict()  # quietest first
+        core.make_room = self._evict
+
+    def start(self, key: SequenceId) -> None:
+        self.end(key)
+        self._open[key] = _Sequence(self._core.open_symbol(), monotonic(), None)
+
+    def use(self, key: SequenceId, owner: set[SequenceId] | None) -> Symbol:
+        sequence = self._open.get(key)
+        if sequence is None:
+            raise Refusal(
+                "unknown_sequence",
+                f"sequence {key!r} was never started, has ended or was evicted: send sequence_start",
+            )
+        self._open.move_to_end(key)
+        sequence.used_s = monotonic()
+        if sequence.owner is not owner:
+            if sequence.owner is not None:
+                sequence.owner.discard(key)
+            if owner is not None:
+                owner.add(key)
+            sequence.owner = owner
+        return sequence.symbol
+
+    def end(self, key: SequenceId) -> None:
+        if sequence := self._open.pop(key, None):
+            if sequence.owner is not None:
+                sequence.owner.discard(key)
+            self._core.close_symbol(sequence.symbol)
+
+    def _evict(self) -> None:
+        """A client of unary calls leaves unseen. It cannot be told from a quiet one, so it keeps its room
+        until another needs it."""
+        key = next(iter(self._open), None)
+        if key is not None and monotonic() - self._open[key].used_s >= self._core.limits.sequence_idle_s:
+            self.end(key)

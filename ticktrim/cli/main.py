@@ -6,6 +6,7 @@ import typer
 
 from ticktrim.cli.compress import compress
 from ticktrim.cli.inspect import inspect
+from ticktrim.cli.replay import replay
 from ticktrim.cli.serve import serve
 from ticktrim.cli.sweep import sweep
 from ticktrim.cli.train import train
@@ -30,6 +31,7 @@ app.command()(inspect)
 app.command()(sweep)
 app.command()(compress)
 app.command()(serve)
+app.command()(replay)
 
 
 def main() -> None:

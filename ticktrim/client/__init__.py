@@ -1,1 +1,1 @@
-"""The Python client and the replay load generator."""
+"""The Python clients and the replay load generator."""

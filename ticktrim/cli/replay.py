@@ -1,0 +1,147 @@
+"""`ticktrim replay`."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ticktrim.cli.data import BreakOption, ColumnsOption, DataArgument, read_data
+from ticktrim.errors import InputError
+from ticktrim.units import format_us, parse_duration_us
+
+if TYPE_CHECKING:
+    from ticktrim.client.outcome import Replay
+    from ticktrim.graph.signature import Signature
+    from ticktrim.market.ticks import Ticks
+    from ticktrim.wire.signals_pb2 import Description
+
+
+class Timing(StrEnum):
+    poisson = "poisson"
+    recorded = "recorded"
+
+
+class Calls(StrEnum):
+    stream = "stream"
+    window = "window"
+
+
+def replay(
+    data: DataArgument,
+    target: Annotated[
+        list[str],
+        typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Repeat it for replicas to fail over to."),
+    ],
+    rate: Annotated[float, typer.Option(help="Ticks a second over all symbols, for Poisson timing.")] = 1000,
+    timing: Annotated[Timing, typer.Option(help="Space ticks at random, or by the data's times.")] = Timing.poisson,
+    speed: Annotated[float, typer.Option(help="Play recorded timing this many times as fast.")] = 1,
+    calls: Annotated[Calls, typer.Option(help="Send single ticks, or whole windows.")] = Calls.stream,
+    symbols: Annotated[int, typer.Option(help="Cut each symbol's rows into this many, sent side by side.")] = 1,
+    count: Annotated[int | None, typer.Option(help="Stop after this many ticks.")] = None,
+    duration: Annotated[str | None, typer.Option(metavar="TIME", help="Stop after this long, as in 30s.")] = None,
+    save: Annotated[
+        Path | None, typer.Option(help="Write each tick's signal and times to a new .csv or .parquet file.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="Give up on a server that is silent for this long.")
+    ] = "5s",
+    seed: Annotated[int, typer.Option(min=0, help="For the Poisson arrivals.")] = 0,
+    columns: ColumnsOption = None,
+    pause: BreakOption = None,
+    tls_ca: Annotated[Path | None, typer.Option(help="Use TLS, and trust this authority (PEM).")] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="The client's certificate, for mutual TLS.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="The client's key, for mutual TLS.")] = None,
+) -> None:
+    """Send recorded ticks to a server, and print round-trip and tick-latency percentiles."""
+    from ticktrim.client import replay as load
+    from ticktrim.client.blocking import Client
+    from ticktrim.client.channel import Tls
+
+    if save and (save.suffix not in (".csv", ".parquet") or save.exists() or not save.parent.is_dir()):
+        raise InputError(f"cannot save to {save}: name a new .csv or .parquet file in a folder that exists")
+    duration_s = parse_duration_us(duration) / 1e6 if duration else None
+    timeout_s = parse_duration_us(timeout) / 1e6
+    tls = Tls(tls_ca, tls_cert, tls_key) if tls_ca or tls_cert or tls_key else None
+    with Client(target, timeout_s=timeout_s, tls=tls) as client:
+        model = client.model
+    ticks = read_data(data, columns, pause).for_model(_signature(model))
+    result = load.replay(
+        target,
+        ticks.rows,
+        runs=ticks.runs,
+        times_ns=ticks.times_ns,
+        rate_hz=rate if timing == Timing.poisson else None,
+        speed=speed,
+        calls=calls.value,
+        symbols=symbols,
+        count=count,
+        duration_s=duration_s,
+        seed=seed,
+        timeout_s=timeout_s,
+        tls=tls,
+        starting=lambda n, seconds: print(
+            f"Sending {n:,} ticks over {seconds:,.1f} s. Ctrl-C stops early.", file=sys.stderr
+        ),
+    )
+    print(json.dumps(result.summary(), indent=2) if as_json else _as_text(result.summary()))
+    if save:
+        _save(save, result, ticks, model)
+
+
+def _signature(model: "Description") -> "Signature":
+    """As much of one as matching columns takes."""
+    from ticktrim.graph.signature import Meaning, Signature
+
+    meaning = Meaning(tuple(model.inputs), tuple(model.outputs), model.break_s or None)
+    dtype: Any = model.dtype
+    return Signature(
+        "", "", model.window, model.features, dtype, "batch,time,features", 1, tuple(model.signal_shape), meaning
+    )
+
+
+def _as_text(summary: dict[str, Any]) -> str:
+    counts = {
+        "signals": summary["signals"],
+        "warming up": summary["warming_up"],
+        "out of range": summary["out_of_range"],
+        "failovers": summary["failovers"],
+        **{f"errors ({reason})": count for reason, count in summary["errors"].items()},
+    }
+    lines = [
+        f"{summary['ticks']:,} ticks to {summary['model']} in {summary['duration_s']:.1f} s, "
+        f"{summary['rate_hz']:,.0f} a second: "
+        + ", ".join(f"{count:,} {what}" for what, count in counts.items() if count or what == "signals")
+    ]
+    if not summary["signals"]:
+        return lines[0]
+    lines += [f"model version {version}: {count:,} signals" for version, count in summary["versions"].items()]
+    lines += ["", " " * 14 + "".join(f"{name:>11}" for name in summary["round_trip_us"])]
+    for title, key in (
+        ("round trip", "round_trip_us"),
+        ("tick latency", "tick_latency_us"),
+        ("sent late by", "lateness_us"),
+    ):
+        lines.append(f"{title:14}" + "".join(f"{format_us(time_us):>11}" for time_us in summary[key].values()))
+    if budget_us := summary["budget_us"]:
+        verdict = "inside" if summary["tick_latency_us"]["p99"] <= budget_us else "over"
+        lines += ["", f"Tick latency's p99 is {verdict} the budget of {format_us(budget_us)}."]
+    return "\n".join(lines)
+
+
+def _save(path: Path, result: "Replay", ticks: "Ticks", model: "Description") -> None:
+    import numpy as np
+    import polars as pl
+
+    series = np.searchsorted([run.stop for run in ticks.series], result.rows, "right")
+    columns = {"row": pl.Series(result.rows), "symbol": pl.Series([run.symbol for run in ticks.series]).gather(series)}
+    if ticks.times_ns is not None:
+        columns["time_ns"] = pl.Series(ticks.times_ns[result.rows])
+    signals = result.signals.reshape(len(result.rows), -1)
+    for name, values in zip(model.outputs or range(signals.shape[1]), signals.T, strict=True):
+        columns[f"signal_{name}"] = pl.Series(values, nan_to_null=True)
+    table = pl.DataFrame({**columns, "round_trip_us": result.round_trip_us, "tick_latency_us": result.tick_latency_us})
+    (table.write_csv if path.suffix == ".csv" else table.write_parquet)(path)

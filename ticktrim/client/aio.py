@@ -1,0 +1,167 @@
+"""The asyncio client."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+import grpc
+from numpy.typing import ArrayLike
+
+from ticktrim.client.channel import Tls, addresses, cause, open_channel
+from ticktrim.client.ledger import ReplicaError, Request
+from ticktrim.client.session import FAILOVER_S, TIMEOUT_S, Answer, Session
+from ticktrim.wire import signals_pb2 as pb
+from ticktrim.wire.codec import DESCRIBE, STREAM
+
+
+class AsyncClient:
+    """`Client` for asyncio: use it in `async with`.
+
+    Concurrent calls share one stream, and none waits for another's reply before it is sent.
+    A cancelled call's tick still counts, as after a timeout.
+    """
+
+    def __init__(
+        self,
+        targets: str | Sequence[str] = "127.0.0.1:50051",
+        *,
+        timeout_s: float = TIMEOUT_S,
+        failover_s: float = FAILOVER_S,
+        tls: Tls | None = None,
+    ) -> None:
+        self._link = _AsyncLink(tls)
+        self._session = Session(self._link, addresses(targets), timeout_s, failover_s)
+        self._reading = asyncio.Lock()
+
+    @property
+    def model(self) -> pb.Description:
+        """How the replica in use described its model when the client reached it."""
+        return self._session.ledger.model
+
+    @property
+    def address(self) -> str:
+        """The replica in use."""
+        return self._session.address
+
+    async def push(self, symbol: str, tick: ArrayLike, *, sequence: int = 0, event_time_ns: int = 0) -> Answer:
+        """Appends one tick to the symbol's window. A tick that raises `InputError` did not enter it."""
+        return await self._answer(self._session.push(symbol, tick, sequence, event_time_ns))
+
+    async def predict(self, window: ArrayLike) -> Answer:
+        """The signal for one whole window, oldest tick first."""
+        return await self._answer(self._session.predict(window))
+
+    async def prime(self, symbol: str, ticks: ArrayLike, *, sequence: int = 0, event_time_ns: int = 0) -> None:
+        """Replaces the symbol's window. `sequence` and `event_time_ns` are those of the last tick."""
+        await self._answer(self._session.prime(symbol, ticks, sequence, event_time_ns))
+
+    async def reset(self, symbol: str) -> None:
+        """Forgets the symbol, here and on the server."""
+        await self._answer(self._session.reset(symbol))
+
+    async def close(self) -> None:
+        self._session.close()
+        for channel in self._link.channels.values():
+            await channel.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._session.connect()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _answer(self, request: Request) -> Answer:
+        async with self._reading:
+            return await self._session.answer(request)
+
+
+class _Stream:
+    """One call, written and read by tasks of its own: cancelling a wait on the call itself would end it."""
+
+    def __init__(self, call: Any) -> None:
+        self._call, self._loop = call, asyncio.get_running_loop()
+        self.outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._inbox: deque[bytes] = deque()
+        self._failure: str | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read())]
+
+    async def receive(self, timeout_s: float) -> bytes | None:
+        loop = self._loop
+        until_s = loop.time() + timeout_s
+        while not self._inbox:
+            if self._failure is not None:
+                raise ReplicaError(self._failure)
+            if loop.time() >= until_s:
+                return None
+            # A timer costs as much as a tick's encoding. One that rings early is left to ring.
+            if self._timer is None or self._timer.when() > until_s:
+                if self._timer:
+                    self._timer.cancel()
+                self._timer = loop.call_at(until_s, self._ring)
+            self._waiter = loop.create_future()
+            await self._waiter
+        return self._inbox.popleft()
+
+    def end(self, failure: str) -> None:
+        self._failure = failure
+        self._wake()
+        self._call.cancel()
+        for task in self._tasks:
+            task.cancel()
+
+    async def _write(self) -> None:
+        with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader learns why
+            while True:
+                await self._call.write(await self.outbox.get())
+
+    async def _read(self) -> None:
+        with suppress(grpc.RpcError):
+            while (message := await self._call.read()) is not grpc.aio.EOF:
+                self._inbox.append(message)
+                self._wake()
+        self.end(await self._call.details() or "it ended the stream")
+
+    def _ring(self) -> None:
+        self._timer = None
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+class _AsyncLink:
+    def __init__(self, tls: Tls | None) -> None:
+        self._tls = tls
+        self.channels: dict[str, Any] = {}
+        self._stream: _Stream | None = None
+
+    async def describe(self, address: str, timeout_s: float) -> pb.Description:
+        if address not in self.channels:
+            self.channels[address] = open_channel(grpc.aio, address, self._tls)
+        try:
+            message = await self.channels[address].unary_unary(DESCRIBE)(b"", timeout=timeout_s)
+        except grpc.RpcError as error:
+            raise ReplicaError(cause(error)) from None
+        return pb.Description.FromString(message)
+
+    def open(self, address: str) -> None:
+        self._stream = stream = _Stream(self.channels[address].stream_stream(STREAM)())
+        self.send, self.receive = stream.outbox.put_nowait, stream.receive
+
+    def drop(self) -> None:
+        if self._stream:
+            self._stream.end("dropped")
+            self._stream = None
+
+    async def sleep(self, duration_s: float) -> None:
+        await asyncio.sleep(duration_s)

@@ -1,0 +1,55 @@
+"""Where the replicas are, and how a channel to one is set up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from ticktrim.errors import InputError
+
+_OPTIONS = [
+    # gRPC would wait up to two minutes before it tried a restarted server again.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 100),
+    ("grpc.use_local_subchannel_pool", 1),
+    # Its retries copy every message, and cannot refill a window.
+    ("grpc.enable_retries", 0),
+    # Ticks go straight to the server, whatever https_proxy says.
+    ("grpc.enable_http_proxy", 0),
+]
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files. Without `ca`, the system's roots vouch for the server. `cert` and `key` make it mutual."""
+
+    ca: str | Path | None = None
+    cert: str | Path | None = None
+    key: str | Path | None = None
+
+    def credentials(self) -> grpc.ChannelCredentials:
+        if (self.cert is None) != (self.key is None):
+            raise InputError("mutual TLS needs the client's certificate and its key: give both")
+        ca, key, cert = (Path(path).read_bytes() if path else None for path in (self.ca, self.key, self.cert))
+        return grpc.ssl_channel_credentials(ca, key, cert)
+
+
+def addresses(targets: str | Sequence[str]) -> list[str]:
+    listed = [targets] if isinstance(targets, str) else list(targets)
+    if not listed or not all(listed):
+        raise InputError("a server's address is missing: give HOST:PORT or unix:PATH")
+    return listed
+
+
+def open_channel(api: Any, address: str, tls: Tls | None) -> Any:
+    """`api` is `grpc` or `grpc.aio`."""
+    if tls is None:
+        return api.insecure_channel(address, _OPTIONS)
+    return api.secure_channel(address, tls.credentials(), _OPTIONS)
+
+
+def cause(error: Any) -> str:
+    """Why a call ended, in gRPC's words."""
+    return error.details() or error.code().name

@@ -1,0 +1,233 @@
+"""The logic of both clients: timeouts, failover, and what a caller gets back.
+
+It is written as coroutines over a `Link`. The blocking client's link never suspends, so there the same
+coroutines run to their end in one step, with no event loop.
+"""
+
+from collections.abc import Sequence
+from time import monotonic, time_ns
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ticktrim.client.ledger import Ledger, ReplicaError, Request
+from ticktrim.errors import InputError, TicktrimError
+from ticktrim.wire import signals_pb2 as pb
+
+TIMEOUT_S = 5.0
+FAILOVER_S = 1.0
+_PAUSE_S = 0.02  # between rounds over the replicas
+_NO_ROWS = np.empty(0, np.float32)
+
+
+class ReplyTimeoutError(TicktrimError, TimeoutError):
+    """No reply came in time. The tick still counts: go on with the next one."""
+
+
+class Answer:
+    """The reply to one tick or window."""
+
+    __slots__ = ("_reply", "signal", "version", "version_changed")
+
+    def __init__(self, reply: Any, shape: tuple[int, ...], last_version: str) -> None:
+        self._reply = reply
+        values = reply.signal
+        #: None while the symbol's window is not full.
+        self.signal: np.ndarray | None = np.ndarray(shape, np.float32, bytearray(values)) if values else None
+        #: The content hash of the model that answered.
+        self.version: str = reply.version
+        #: Another model gave this symbol's previous answer.
+        self.version_changed: bool = self.version != last_version
+
+    @property
+    def latency_us(self) -> float:
+        """Tick latency, as the server measured it."""
+        return self._reply.latency_ns / 1e3
+
+    @property
+    def gap(self) -> bool:
+        """Sequence numbers were skipped before this tick."""
+        return self._reply.gap
+
+    @property
+    def restarted(self) -> bool:
+        """A trading break came before this tick, so it began a new window."""
+        return self._reply.restarted
+
+    @property
+    def out_of_range(self) -> bool:
+        """A value lies far outside what the model was calibrated on."""
+        return self._reply.out_of_range
+
+    def __repr__(self) -> str:
+        flags = [flag for flag in ("version_changed", "gap", "restarted", "out_of_range") if getattr(self, flag)]
+        return f"Answer({', '.join([f'signal={self.signal}', f'version={self.version!r}', *flags])})"
+
+
+class Link(Protocol):
+    """At most one open stream, to one replica. Its methods raise `ReplicaError` when that replica fails."""
+
+    async def describe(self, address: str, timeout_s: float) -> pb.Description: ...
+    def open(self, address: str) -> None: ...
+    def send(self, message: bytes, /) -> None: ...
+    async def receive(self, timeout_s: float) -> bytes | None: ...
+    def drop(self) -> None: ...
+    async def sleep(self, duration_s: float) -> None: ...
+
+
+class Session:
+    def __init__(self, link: Link, addresses: Sequence[str], timeout_s: float, failover_s: float) -> None:
+        if not (timeout_s > 0 and failover_s > 0):
+            raise InputError("timeout_s and failover_s must be positive numbers of seconds")
+        self._link, self._addresses = link, addresses
+        self._timeout_s, self._failover_s = timeout_s, failover_s
+        self._turn = 0  # counts the replicas tried; picks the address
+        self._streaming = self._closed = False
+        self._heard_s = 0.0  # since when the replica has owed a reply
+        self._failures: dict[str, str] = {}
+        self._ledger: Ledger | None = None
+
+    @property
+    def address(self) -> str:
+        return self._addresses[self._turn % len(self._addresses)]
+
+    @property
+    def ledger(self) -> Ledger:
+        if self._ledger is None or self._closed:
+            raise InputError("the client is not open: use it inside its `with` or `async with` block")
+        return self._ledger
+
+    async def connect(self) -> None:
+        if not await self.find_replica(monotonic() + max(self._timeout_s, self._failover_s)):
+            raise InputError(
+                f"no server answers ({self.failures()}): start `ticktrim serve`, or check the address and TLS"
+            )
+        self._link.open(self.address)
+        self._streaming = True
+        model = self.ledger.model
+        self._row, self._signal_shape = (model.features,), tuple(model.signal_shape)
+
+    def close(self) -> None:
+        self._closed, self._streaming = True, False
+        self._link.drop()
+
+    def push(self, symbol: str, tick: ArrayLike, sequence: int, event_time_ns: int) -> Request:
+        dtype = self.ledger.dtype
+        if type(tick) is not np.ndarray or tick.dtype != dtype or tick.shape != self._row:
+            tick = self.numbers(tick, "the tick", self._row)
+        return self._submit(pb.ACTION_PUSH, symbol, tick, sequence, event_time_ns)
+
+    def predict(self, window: ArrayLike) -> Request:
+        rows = self.numbers(window, "the window", (self.ledger.model.window, *self._row))
+        return self._submit(pb.ACTION_WINDOW, "window", rows, 0, 0)
+
+    def prime(self, symbol: str, ticks: ArrayLike, sequence: int, event_time_ns: int) -> Request:
+        length = self.ledger.model.window
+        rows = self.numbers(ticks, "the history", (None, *self._row))
+        return self._submit(pb.ACTION_PRIME, symbol, rows[-length:], sequence, event_time_ns)
+
+    def reset(self, symbol: str) -> Request:
+        return self._submit(pb.ACTION_RESET, symbol, _NO_ROWS, 0, 0)
+
+    async def find_replica(self, deadline_s: float) -> bool:
+        """Asks the replicas in turn, until the one at `address` has described a model that fits."""
+        while (left_s := deadline_s - monotonic()) > 0 and not self._closed:
+            if self._turn and self._turn % len(self._addresses) == 0 and self.address in self._failures:
+                await self._link.sleep(min(_PAUSE_S, left_s))
+            try:
+                model = await self._link.describe(self.address, min(left_s, self._failover_s))
+                if self._ledger is None:
+                    self._ledger = Ledger(model)
+                self._ledger.accept(model)
+                return True
+            except ReplicaError as error:
+                # A try that the deadline cut short says less than an earlier one.
+                self.leave_replica(
+                    self._failures.get(self.address, str(error)) if monotonic() >= deadline_s else str(error)
+                )
+        return False
+
+    def leave_replica(self, reason: str) -> None:
+        self._failures[self.address] = reason
+        self._turn += 1
+        self._streaming = False
+        self._link.drop()
+        if self._ledger:
+            self._ledger.stream_lost()
+
+    def failures(self) -> str:
+        return "; ".join(f"{address}: {reason}" for address, reason in self._failures.items())
+
+    def _submit(self, action: int, symbol: str, rows: np.ndarray, sequence: int, event_time_ns: int) -> Request:
+        ledger = self.ledger
+        request = ledger.request(action, symbol, rows, sequence, event_time_ns, time_ns())
+        request.deadline_s = monotonic() + self._timeout_s
+        ledger.unsent.append(request)
+        if self._streaming:
+            self._send(ledger)
+        return request
+
+    async def answer(self, request: Request) -> Answer:
+        """Reads replies until this request has its own. One caller at a time, the oldest request first."""
+        ledger, deadline_s = self.ledger, request.deadline_s
+        while request.reply is None:
+            if not (self._streaming or await self._reopen(ledger, deadline_s)):
+                raise self._timeout(self.failures())
+            try:
+                give_up_s = self._heard_s + self._failover_s
+                message = await self._link.receive(max(min(deadline_s, give_up_s) - monotonic(), 0))
+                if message is not None:
+                    self._heard_s = monotonic()
+                    ledger.receive(message)
+                elif give_up_s <= deadline_s:
+                    raise ReplicaError(f"silent for {self._failover_s:g} s")
+                else:
+                    raise self._timeout(f"{self.address} is slow")
+            except ReplicaError as error:
+                self.leave_replica(str(error))
+        reply, window = request.reply, request.window
+        if reply.status >= pb.STATUS_REFUSED:
+            raise (InputError if reply.status == pb.STATUS_REFUSED else TicktrimError)(reply.error.message)
+        answer = Answer(reply, self._signal_shape, window.version)
+        if answer.signal is not None:
+            window.version = answer.version
+        return answer
+
+    def _send(self, ledger: Ledger) -> None:
+        if not ledger.in_flight:
+            self._heard_s = monotonic()
+        for message in ledger.messages():
+            self._link.send(message)
+
+    async def _reopen(self, ledger: Ledger, deadline_s: float) -> bool:
+        found = await self.find_replica(deadline_s)
+        now_s = monotonic()
+        ledger.expire(now_s)
+        if found:
+            self._link.open(self.address)
+            self._streaming = True
+            self._send(ledger)
+        return found and now_s < deadline_s
+
+    def _timeout(self, reason: str) -> TicktrimError:
+        if self._closed:
+            return TicktrimError("the client was closed before the reply came")
+        return ReplyTimeoutError(f"no reply within {self._timeout_s:g} s ({reason})")
+
+    def numbers(self, values: ArrayLike, what: str, shape: tuple[int | None, ...]) -> np.ndarray:
+        dtype = self.ledger.dtype
+        try:
+            given = np.asarray(values)
+        except ValueError:
+            raise InputError(f"{what} is ragged: give rows of {shape[-1]} numbers") from None
+        if given.dtype.kind not in "fiu":
+            raise InputError(f"{what} holds {given.dtype} values: give real numbers")
+        if given.ndim != len(shape) or any(
+            want not in (None, got) for want, got in zip(shape, given.shape, strict=True)
+        ):
+            raise InputError(f"{what} has shape {given.shape}: the model takes {str(shape).replace('None', 'n')}")
+        if given.dtype.kind == "f" and given.itemsize < 8 == dtype.itemsize:
+            raise InputError(f"{what} is {given.dtype}, which rounds prices: give this model float64")
+        with np.errstate(over="ignore"):  # the server refuses the infinity, and names its column
+            return given.astype(dtype, copy=False)

@@ -44,3 +44,21 @@ proto: $(DEV)  ## regenerate ticktrim/wire from proto/
 .PHONY: demo-model
 demo-model:  ## retrain the model that `ticktrim demo` ships, on the simulated market
 	python -m ticktrim train simulated --arch mlp --window 12 --width 320 --steps 1500 --out ticktrim/demo/model.onnx --replace
+
+# Both need a C++ compiler and Debian's libgrpc++-dev, libprotobuf-dev, protobuf-compiler-grpc and pkg-config.
+GRPC_FLAGS = -std=c++17 -O2 $(shell pkg-config --cflags --libs grpc++ protobuf)
+.PHONY: examples bench
+examples: build/examples/client  ## build the C++ client
+
+build/examples/client: examples/client.cc proto/signals.proto
+	mkdir -p $(@D)
+	protoc -Iproto --cpp_out=$(@D) --grpc_out=$(@D) --plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin) signals.proto
+	$(CXX) -I$(@D) $< $(@D)/signals.pb.cc $(@D)/signals.grpc.pb.cc $(GRPC_FLAGS) -o $@
+
+build/peers/load: benchmarks/peers/load.cc
+	mkdir -p $(@D)
+	$(CXX) $< $(GRPC_FLAGS) -o $@
+
+bench: $(DEV) build/peers/load  ## run ticktrim and its peers, and write docs/performance.md
+	PYTHON=$(BIN)/python benchmarks/peers/install.sh
+	$(BIN)/python -m benchmarks.peers $(PARTS)

@@ -33,6 +33,10 @@ class Span(NamedTuple):
     def reach(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
+    @property
+    def padded(self) -> bool:
+        return bool(self.before or self.after)
+
     def length(self, size: int) -> int:
         return (size + self.before + self.after - self.reach) // self.stride + 1
 
@@ -72,6 +76,12 @@ class Conv(Layer):
     depthwise: bool = False  # then weight is (time taps, width taps, 1, channels)
     int8: Int8 | None = None
 
+    @property
+    def only_pads(self) -> bool:
+        """Zero padding on its own is a depthwise convolution by 1."""
+        plain = self.depthwise and self.int8 is None and self.time[:2] == self.across[:2] == (1, 1)
+        return plain and bool((self.weight == 1).all()) and not self.bias.any()
+
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(self.time.length(inputs[0].steps), self.across.length(inputs[0].width), len(self.bias))
 
@@ -96,6 +106,10 @@ class Affine(Layer):
 
     scale: np.ndarray  # both are (1 or steps, 1 or width, channels)
     shift: np.ndarray
+
+    @property
+    def per_channel(self) -> bool:
+        return self.scale.shape[:2] == self.shift.shape[:2] == (1, 1)
 
 
 Function = Literal[
@@ -148,6 +162,11 @@ class Select(Layer):
     """Picks, repeats or rearranges numbers within each step."""
 
     index: np.ndarray  # (width, channels) of positions in the input's flattened step
+
+    def channels(self, source: Shape) -> np.ndarray | None:
+        """The input channels that it picks, if it picks the same ones all across an unchanged width."""
+        alike = np.array_equal(self.index, self.index[0] + source.channels * np.arange(source.width)[:, None])
+        return self.index[0] if alike else None
 
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(inputs[0].steps, *self.index.shape)
@@ -210,6 +229,7 @@ class Opaque(Layer):
     model: "onnx.ModelProto"  # reads and writes (1, steps, width, channels), inputs in order
     output: Shape
     reason: str
+    batched: bool = False  # whether `model` also takes several windows at once
 
     def shape(self, *inputs: Shape) -> Shape:
         return self.output

@@ -34,7 +34,11 @@ class Network:
 
     @cached_property
     def readers(self) -> dict[str, list[Layer]]:
-        return {name: [layer for layer in self.layers if name in layer.inputs] for name in self.shapes}
+        readers: dict[str, list[Layer]] = {name: [] for name in (INPUT, *self.by_name)}
+        for layer in self.layers:
+            for name in dict.fromkeys(layer.inputs):
+                readers[name].append(layer)
+        return readers
 
     @cached_property
     def doubles(self) -> frozenset[str]:

@@ -91,8 +91,7 @@ def examine(model: bytes) -> tuple[Signature, Trace]:
     meaning = Meaning(**{name: value for name, value in vars(stored).items() if name != "layout"})
     if meaning.inputs and len(meaning.inputs) != features:
         raise InputError(
-            f"the model's metadata names {len(meaning.inputs)} inputs and it takes {features}: "
-            "correct the metadata"
+            f"the model's metadata names {len(meaning.inputs)} inputs and it takes {features}: correct the metadata"
         )
     shape = traced.values[output].shape[1:]
     return Signature(source.name, output, window, features, dtype, layout, batch, shape, meaning), traced

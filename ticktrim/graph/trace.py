@@ -55,6 +55,19 @@ def reads(node: onnx.NodeProto) -> list[str]:
     return names
 
 
+def rename(graph: onnx.GraphProto, prefix: str, outer: dict[str, str]) -> None:
+    """Gives every name the prefix, subgraphs included, except those that stand for the `outer` values."""
+    declared: list[Any] = [*graph.input, *graph.output, *graph.initializer, *graph.value_info]
+    for value in declared:
+        value.name = outer.get(value.name, prefix + value.name)
+    for node in graph.node:
+        node.name = ""
+        for names in (node.input, node.output):
+            names[:] = [outer.get(name, name and prefix + name) for name in names]
+        for inner in subgraphs(node):
+            rename(inner, prefix, outer)
+
+
 def _run(model: onnx.ModelProto, input_name: str, example: np.ndarray) -> dict[str, Any]:
     names = [name for node in model.graph.node for name in node.output if name]
     exposed = onnx.ModelProto()

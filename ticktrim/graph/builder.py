@@ -1,0 +1,156 @@
+"""Builds an ONNX graph, and moves each value into the axis order that its reader needs with fewest nodes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ticktrim.graph.int8 import Grid
+from ticktrim.graph.layers import Shape
+from ticktrim.graph.trace import reads
+
+OPSET = 20
+PRODUCER = "ticktrim"
+CONTRIB = "com.microsoft"  # onnxruntime's own operators
+
+# For each ONNX axis, which of batch (n), steps (s), width (w) and channels (c) it holds, outermost first.
+Axes = tuple[str, ...]
+PLAIN: Axes = ("n", "s", "w", "c")
+ROWS: Axes = ("nsw", "c")
+PLANES: Axes = ("n", "c", "w", "s")  # onnxruntime's convolutions are fastest with the long axis last
+
+
+class Tensor(NamedTuple):
+    """One ONNX value that holds a layer's value."""
+
+    name: str
+    axes: Axes
+    shape: Shape
+    dtype: type = np.float32
+    grid: Grid | None = None  # set if it holds the value as uint8
+
+
+class Builder:
+    def __init__(self, batch: int | None) -> None:
+        self.batch = batch  # None if dynamic
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.opsets = {"": OPSET}
+        self._made: dict[tuple, Tensor] = {}
+
+    def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
+        """Inputs are names or constants. Further outputs are the returned name and `.1`, `.2` and so on."""
+        name = f"/{len(self.nodes)}"
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        results = [name, *(f"{name}.{number}" for number in range(1, outputs))]
+        self.nodes.append(helper.make_node(operator, names, results, **attributes))
+        return name
+
+    def constant(self, value: Any) -> str:
+        name = f"/constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def apply(self, operator: str, x: Tensor, *inputs: Any, **attributes: Any) -> Tensor:
+        """An operator whose result has the axes of `x`."""
+        return x._replace(name=self.node(operator, x.name, *inputs, **attributes))
+
+    def order(self, x: Tensor, letters: str | None = None) -> str:
+        """The letters that matter to the order in memory: those of `x`, or `letters`, of a size other than 1."""
+        sizes = self._sizes(x)
+        return "".join(each for each in ("".join(x.axes) if letters is None else letters) if sizes[each] != 1)
+
+    def dims(self, x: Tensor, axes: Axes) -> list[int]:
+        sizes = self._sizes(x)
+        return [max(math.prod(sizes[letter] for letter in axis), -1) for axis in axes]
+
+    def arranged(self, x: Tensor, axes: Axes) -> Tensor:
+        key = (x, axes)
+        if key not in self._made:
+            self._made[key] = self._arrange(x, axes)
+        return self._made[key]
+
+    def apart(self, x: Tensor, letters: str) -> Tensor:
+        """`x` in the same order in memory, with an axis of its own for each of `letters`."""
+        if all(self.order(x, axis) in ("", each) for each in letters for axis in x.axes if each in axis):
+            return x
+        return self.arranged(x, (*"".join(x.axes),))
+
+    def broadcast(self, x: Tensor, table: np.ndarray) -> np.ndarray:
+        """A (steps or 1, width or 1, channels) constant, shaped to meet `x`. Its long axes must be `apart`."""
+        letters = "".join(x.axes)
+        sizes = dict(zip("nswc", (1, *table.shape), strict=True))
+        ordered = table[None].transpose(["nswc".index(letter) for letter in letters])
+        return ordered.reshape([math.prod(sizes[letter] for letter in axis) for axis in x.axes]).astype(x.dtype)
+
+    def real(self, x: Tensor) -> Tensor:
+        """`x` as floats."""
+        if x.grid is not None and (x, None) not in self._made:
+            floats = self.apply("DequantizeLinear", x, x.grid.scale, np.uint8(x.grid.zero))
+            self._made[x, None] = floats._replace(grid=None)
+        return x if x.grid is None else self._made[x, None]
+
+    def quantized(self, x: Tensor, grid: Grid) -> Tensor:
+        if x.grid == grid:
+            return x
+        return self.apply("QuantizeLinear", self.real(x), grid.scale, np.uint8(grid.zero))._replace(grid=grid)
+
+    def declare(self, name: str, dtype: type, dims: Sequence[int | str | None] | None) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), dims)
+
+    def model(
+        self, inputs: list[onnx.ValueInfoProto], outputs: list[tuple[str, onnx.ValueInfoProto]]
+    ) -> onnx.ModelProto:
+        """The nodes that the outputs need. Each output is a value's name and what to declare it as."""
+        names = [name for name, _ in outputs]
+        for name, declared in outputs:
+            self._publish(name, declared.name, shared=names.count(name) > 1)
+        needed, nodes = {declared.name for _, declared in outputs}, []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(reads(node))
+                nodes.append(node)
+                if node.op_type.endswith(("LSTM", "GRU")):  # a cell skips the outputs that nobody reads
+                    node.output[:] = [name if name in needed else "" for name in node.output]
+        contrib = {CONTRIB: 1} if any(node.domain == CONTRIB for node in nodes) else {}
+        opsets = [helper.make_opsetid(*each) for each in (contrib | self.opsets).items()]
+        model = onnx.ModelProto(ir_version=10, producer_name=PRODUCER, opset_import=opsets)
+        model.graph.name = PRODUCER
+        model.graph.node.extend(reversed(nodes))
+        model.graph.initializer.extend(tensor for tensor in self.constants if tensor.name in needed)
+        model.graph.input.extend(inputs)
+        model.graph.output.extend(declared for _, declared in outputs)
+        return model
+
+    def _publish(self, name: str, public: str, shared: bool) -> None:
+        maker = next((node for node in self.nodes if name in node.output), None)
+        if maker is None or shared or any(name in reads(node) for node in self.nodes):
+            self.nodes.append(helper.make_node("Identity", [name], [public]))
+        else:
+            maker.output[list(maker.output).index(name)] = public
+
+    def _sizes(self, x: Tensor) -> dict[str, int]:
+        return dict(zip("nswc", (self.batch or -1, *x.shape), strict=True))
+
+    def _arrange(self, x: Tensor, axes: Axes) -> Tensor:
+        wanted = self.order(x, "".join(axes))
+        if self.order(x) != wanted:
+            if any(self.order(x, axis) not in wanted for axis in x.axes):
+                x = self.arranged(x, (*"".join(x.axes),))
+            x = self._transpose(x, axes, wanted)
+        if self.dims(x, x.axes) != self.dims(x, axes):
+            x = self.apply("Reshape", x, np.array(self.dims(x, axes), np.int64))
+        return x._replace(axes=axes)
+
+    def _transpose(self, x: Tensor, axes: Axes, wanted: str) -> Tensor:
+        have, want = ([self.order(x, axis) for axis in each] for each in (x.axes, axes))
+        if sorted(have) == sorted(want):  # no Reshape need follow
+            places = sorted(range(len(have)), key=have.__getitem__)
+            ranks = sorted(range(len(want)), key=want.__getitem__)
+            perm = [place for _, place in sorted(zip(ranks, places, strict=True))]
+        else:
+            perm = sorted(range(len(have)), key=lambda axis: wanted.index(have[axis]))
+        return self.apply("Transpose", x, perm=perm)._replace(axes=tuple(x.axes[axis] for axis in perm))

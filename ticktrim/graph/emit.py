@@ -1,0 +1,218 @@
+"""Typed layers back to ONNX, in the forms that stock onnxruntime runs fastest on one window."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx
+
+from ticktrim.graph import emit_products as products
+from ticktrim.graph.builder import PLAIN, PLANES, ROWS, Axes, Builder, Tensor
+from ticktrim.graph.layers import (
+    Activation,
+    Affine,
+    Attention,
+    Cast,
+    Combine,
+    Concat,
+    Conv,
+    Crop,
+    Layer,
+    Normalize,
+    Opaque,
+    Pool,
+    Recurrent,
+    Select,
+    Softmax,
+    Span,
+)
+from ticktrim.graph.network import INPUT, Network
+from ticktrim.graph.signature import Layout
+from ticktrim.graph.source import set_metadata
+from ticktrim.graph.trace import rename
+
+INPUT_AXES: dict[Layout, Axes] = {
+    "batch,time,features": ("n", "s", "wc"),
+    "batch,1,time,features": ("n", "w", "s", "c"),
+    "batch,features,time": ("n", "wc", "s"),
+}
+
+# The functions that are one operator with no settings.
+OPERATORS = {
+    "relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid", "erf": "Erf", "softplus": "Softplus", "exp": "Exp",
+    "log": "Log", "sqrt": "Sqrt", "abs": "Abs", "sign": "Sign", "reciprocal": "Reciprocal",
+}  # fmt: skip
+
+
+def emit(network: Network) -> bytes:
+    """A model with the signature's names, shapes and meaning."""
+    signature, batch = network.signature, network.signature.batch
+    out = Builder(batch if isinstance(batch, int) else None)
+    axes = INPUT_AXES[signature.layout]
+    window = Tensor(signature.input_name, axes, network.shapes[INPUT], np.dtype(signature.dtype).type)
+    values = emit_layers(out, network.needed([network.output]), {INPUT: window}, [network.output])
+
+    signal, dims = out.real(values[network.output]), [out.batch or -1, *signature.signal_shape]
+    if out.order(signal) != out.order(signal, "nswc"):
+        signal = out.arranged(signal, ("n", "s", "wc"))
+    if out.dims(signal, signal.axes) != dims:
+        signal = out.apply("Reshape", signal, np.array(dims))
+    model = out.model(
+        [out.declare(window.name, window.dtype, [batch, *out.dims(window, axes)[1:]])],
+        [(signal.name, out.declare(signature.output_name, signal.dtype, [batch, *signature.signal_shape]))],
+    )
+    set_metadata(model, signature.meaning, signature.layout)
+    return model.SerializeToString()
+
+
+def emit_layers(
+    out: Builder, layers: Iterable[Layer], given: dict[str, Tensor], wanted: Iterable[str]
+) -> dict[str, Tensor]:
+    """Adds the layers' nodes, and returns every value by its layer's name."""
+    values, by_name = dict(given), {layer.name: layer for layer in layers}
+    uses = [*wanted, *(name for layer in by_name.values() for name in layer.inputs)]
+    finals: dict[tuple[str, int], Tensor] = {}  # the step that a recurrent layer ends on comes for free
+    for layer in by_name.values():
+        inputs, source = [values[name] for name in layer.inputs], by_name.get(layer.inputs[0])
+        shape = layer.shape(*(x.shape for x in inputs))
+        match layer:
+            case Recurrent():
+                value, final = products.recurrent(out, layer, *inputs)
+                finals[layer.name, 0 if layer.reverse else shape.steps - 1] = final
+            case Crop() if shape.steps == 1 and (layer.inputs[0], layer.start) in finals:
+                value = finals[layer.inputs[0], layer.start]
+            case Affine() if isinstance(source, Normalize) and uses.count(source.name) == 1 and layer.per_channel:
+                value = _normalize(out, source, values[source.inputs[0]], layer)
+            case _:
+                value = _layer(out, layer, inputs)
+        values[layer.name] = value._replace(shape=shape)
+    return values
+
+
+def _layer(out: Builder, layer: Layer, inputs: list[Tensor]) -> Tensor:
+    x = inputs[0]
+    match layer:
+        case Conv():
+            return products.conv(out, layer, x)
+        case Attention():
+            return products.attention(out, layer, *inputs)
+        case Crop():
+            x = out.apart(x, "s")
+            return out.apply("Slice", x, [layer.start], [layer.stop], [_axis(x, "s")], [layer.stride])
+        case Select():
+            return _select(out, layer, x)
+        case Activation():
+            return _activation(out, layer, x)
+        case Pool():
+            return _pool(out, layer, out.real(x))
+        case Affine():
+            return _affine(out, layer, out.real(x))
+        case Softmax():
+            return out.apply("LogSoftmax" if layer.log else "Softmax", _channels_last(out, x), axis=-1)
+        case Normalize():
+            return _normalize(out, layer, x)
+        case Combine():
+            return _combine(out, layer, [out.real(x) for x in inputs])
+        case Concat():
+            first = out.apart(out.real(x), "c")
+            others = [out.arranged(out.real(x), first.axes).name for x in inputs[1:]]
+            return out.apply("Concat", first, *others, axis=_axis(first, "c"))
+        case Cast():
+            return out.apply("Cast", x, to=onnx.TensorProto.FLOAT)._replace(dtype=np.float32)
+        case Opaque():
+            return _opaque(out, layer, [out.arranged(out.real(x), PLAIN) for x in inputs])
+    raise TypeError(f"cannot emit {type(layer).__name__}")
+
+
+def _axis(x: Tensor, letter: str) -> int:
+    return next(axis for axis, letters in enumerate(x.axes) if letter in letters)
+
+
+def _channels_last(out: Builder, x: Tensor) -> Tensor:
+    x = out.real(x)
+    return x if "c" in x.axes[-1] and out.order(x, x.axes[-1]) in ("c", "") else out.arranged(x, ROWS)
+
+
+def _activation(out: Builder, layer: Activation, x: Tensor) -> Tensor:
+    if layer.function == "relu" and x.grid is not None and x.grid.zero == 0:
+        return x  # rounding to the grid has clamped it already
+    x = out.real(x)
+    match layer.function:
+        case "leaky_relu" | "elu":
+            return out.apply("Elu" if layer.function == "elu" else "LeakyRelu", x, alpha=float(layer.alpha))
+        case "clip":
+            return out.apply("Clip", x, x.dtype(layer.alpha), x.dtype(layer.beta))
+        case "gelu" | "gelu_tanh":
+            return out.apply("Gelu", x, approximate="none" if layer.function == "gelu" else "tanh")
+    return out.apply(OPERATORS[layer.function], x)
+
+
+def _affine(out: Builder, layer: Affine, x: Tensor) -> Tensor:
+    if layer.per_channel and x.axes == PLANES and x.dtype == np.float32:
+        # Unlike Mul and Add, this keeps onnxruntime's blocked layout between two convolutions.
+        scale, shift = (table.ravel().astype(np.float32) for table in (layer.scale, layer.shift))
+        return out.apply("BatchNormalization", x, scale, shift, 0 * scale, np.ones_like(scale), epsilon=0.0)
+    sizes = np.broadcast_shapes(layer.scale.shape, layer.shift.shape)
+    x = out.apart(x, "".join(letter for letter, size in zip("swc", sizes, strict=True) if size > 1))
+    for operator, table, neutral in (("Mul", layer.scale, 1), ("Add", layer.shift, 0)):
+        if (table != neutral).any():
+            same = (table == table.flat[0]).all()
+            x = out.apply(operator, x, x.dtype(table.flat[0]) if same else out.broadcast(x, table))
+    return x
+
+
+def _normalize(out: Builder, layer: Normalize, x: Tensor, affine: Affine | None = None) -> Tensor:
+    tables = (affine.scale, affine.shift) if affine else (np.ones(x.shape.channels),)
+    weights = [table.ravel().astype(x.dtype) for table in tables]
+    return out.apply("LayerNormalization", _channels_last(out, x), *weights, epsilon=float(layer.epsilon))
+
+
+def _combine(out: Builder, layer: Combine, inputs: list[Tensor]) -> Tensor:
+    larger = max(inputs, key=lambda x: (x.shape, x.axes == PLANES))
+    axes = larger.axes if inputs[0].shape == inputs[1].shape else out.apart(larger, "s").axes
+    left, right = (out.arranged(x, axes) for x in inputs)
+    return out.apply(layer.operation.capitalize(), left, right.name)
+
+
+def _select(out: Builder, layer: Select, x: Tensor) -> Tensor:
+    picks = layer.channels(x.shape)
+    if picks is not None:
+        x = out.apart(x, "c")
+    else:
+        x, picks = out.arranged(x, ("n", "s", "wc") if x.axes[0] == "n" else ("ns", "wc")), layer.index.ravel()
+        if np.array_equal(picks, np.arange(x.shape.width * x.shape.channels)):
+            return x
+    axis = _axis(x, "c")
+    if np.array_equal(picks, picks[0] + np.arange(len(picks))):
+        return out.apply("Slice", x, [picks[0]], [picks[-1] + 1], [axis])
+    return out.apply("Gather", x, picks.astype(np.int64), axis=axis)
+
+
+def _pool(out: Builder, layer: Pool, x: Tensor) -> Tensor:
+    spans = {"s": (layer.time, x.shape.steps), "w": (layer.across, x.shape.width)}
+    whole = "".join(letter for letter, (span, size) in spans.items() if span == Span(taps=size))
+    if all(letter in whole or span == Span() for letter, (span, _) in spans.items()):
+        letters = out.order(x, whole)
+        x = out.apart(x, letters)
+        axes = np.array([_axis(x, letter) for letter in letters], np.int64)
+        return out.apply(f"Reduce{layer.kind.capitalize()}", x, axes) if letters else x
+    x, attributes = out.arranged(x, PLANES), products.sliding(layer)
+    if layer.kind == "max":
+        return out.apply("MaxPool", x, **attributes)
+    return out.apply("AveragePool", x, count_include_pad=int(layer.count_padding), **attributes)
+
+
+def _opaque(out: Builder, layer: Opaque, inputs: list[Tensor]) -> Tensor:
+    out.opsets.update({opset.domain: opset.version for opset in layer.model.opset_import})
+    graph, names = onnx.GraphProto(), [x.name for x in inputs]
+    graph.CopyFrom(layer.model.graph)
+    dtype = np.float64 if any(x.dtype == np.float64 for x in inputs) else np.float32
+    prefix = f"/{len(out.nodes)}:"
+    if layer.batched or out.batch == 1:
+        rename(graph, prefix, {value.name: name for value, name in zip(graph.input, names, strict=True)})
+        out.nodes.extend(graph.node)
+        out.constants.extend(graph.initializer)
+        return Tensor(graph.output[0].name, PLAIN, layer.output, dtype)
+    rename(graph, prefix, {})
+    one_by_one = [out.node("Reshape", x.name, [-1, 1, *x.shape]) for x in inputs]
+    scanned = out.node("Scan", *one_by_one, body=graph, num_scan_inputs=len(inputs))
+    return Tensor(scanned, ("n", "", "s", "w", "c"), layer.output, dtype)

@@ -1,0 +1,149 @@
+"""ONNX to typed layers, checked against onnxruntime."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ticktrim.graph.execute import signals
+from ticktrim.graph.layers import Activation, Combine, Conv, Crop, Layer, Opaque, Recurrent, Shape
+from ticktrim.graph.lowering import attention, elementwise, layout, quantized, recurrent, sliding, walls
+from ticktrim.graph.lowering.fold import REWRITES, fold
+from ticktrim.graph.lowering.ledger import FOREIGN, Ledger, Unsupported
+from ticktrim.graph.lowering.site import Lowering, Partial, Rule, Site
+from ticktrim.graph.network import INPUT, Network
+from ticktrim.graph.runtime import ERRORS, session
+from ticktrim.graph.signature import Signature
+from ticktrim.graph.source import examine
+from ticktrim.graph.trace import Trace
+
+RULES: dict[str, Rule] = {
+    **layout.RULES,
+    **elementwise.RULES,
+    **sliding.RULES,
+    **attention.RULES,  # takes over the arithmetic that attention scores may pass through
+    **quantized.RULES,
+    "LSTM": recurrent.cell,
+    "GRU": recurrent.cell,
+}
+
+# Operators whose results' shapes follow the numbers in their inputs from this one on.
+_SHAPED_BY = {
+    "NonZero": 0, "Unique": 0, "NonMaxSuppression": 0, "Range": 0, "ConstantOfShape": 0, "Compress": 1,
+    "Reshape": 1, "Slice": 1, "Expand": 1, "Tile": 1, "TopK": 1, "Split": 1,
+}  # fmt: skip
+
+
+def lower(model: bytes) -> Network:
+    """Always gives the model's signals: at worst, the whole of it is one `Opaque` that says why."""
+    signature, trace = examine(model)
+    try:
+        network = _typed(signature, trace)
+        _check(network, model)
+    except (Unsupported, RuntimeError, *ERRORS) as error:  # RuntimeError: onnx could not upgrade a wall
+        reason = " ".join(str(error).split())[:200]
+        network = _finished(Network(signature, tuple(walls.whole_model(signature, trace, reason))), {})
+    return network
+
+
+def _typed(signature: Signature, trace: Trace) -> Network:
+    ledger = Ledger(Shape(signature.window, 1, signature.features), signature.dtype == "float64")
+    window = np.full(trace.values[signature.input_name].shape, FOREIGN)
+    window[:1] = signature.arrange(ledger.ids(INPUT).swapaxes(0, 1))
+    lowering = Lowering(trace, ledger, {signature.input_name: window})
+    for node in trace.nodes:
+        if trace.varying.intersection(node.input[_SHAPED_BY.get(node.op_type, len(node.input)) :]):
+            raise Unsupported(f"{node.op_type}: its result's shape depends on the window")
+        _apply(Site(lowering, node))
+    output = _signal(lowering, lowering.view(signature.output_name)[:1].ravel())
+    network = Network(signature, tuple(ledger.layers))
+    return _finished(fold(network.with_layers(network.needed([output])), REWRITES), ledger.labels)
+
+
+def _apply(site: Site) -> None:
+    lowering, outputs = site.lowering, site.node.output
+    try:
+        if site.operator not in RULES:
+            raise Unsupported("there is no rule for it")
+        if not all(np.size(lowering.trace.values[name]) for name in outputs[:1] if name):
+            return  # an empty value
+        results = RULES[site.operator](site)
+        if results is None:
+            return
+    except Unsupported as error:
+        lowering.reasons.update(dict.fromkeys(filter(None, outputs), f"{site.operator}: {error}"))
+        return
+    results = results if isinstance(results, list) else [results]
+    for name, result in zip(outputs, results, strict=False):
+        if isinstance(result, Partial):
+            lowering.partials[name] = result
+        else:
+            lowering.views[name] = result
+    for name in outputs[len(results) :]:
+        lowering.reasons[name] = f"{site.operator}: the model reads its inner state"
+
+
+def _signal(lowering: Lowering, ids: np.ndarray) -> str:
+    """The value that, flattened, is the signal."""
+    ledger = lowering.ledger
+    try:
+        steps, width, _ = ledger.order(ids).shape
+    except Unsupported:
+        steps = width = 1
+    name = lowering.value(ids.reshape(steps, width, -1), "the output")
+    return ledger.add(Crop, (name,), 0, steps) if name == INPUT else name
+
+
+def _finished(network: Network, labels: Mapping[str, str]) -> Network:
+    """With names for people, and each wall tried on a batch."""
+    names, counts = {INPUT: INPUT}, Counter[str]()
+    given = {name: label for name, label in labels.items() if label not in ("conv", "pad", "sum")}
+    layers = []
+    for layer in network.layers:
+        name = given.get(layer.name)
+        stem = labels[layer.name] if layer.name in labels and not name else _stem(layer, network)
+        while not name or name in names.values():
+            counts[stem] += 1
+            name = f"{stem}{counts[stem]}" if f"{stem}{counts[stem]}" not in given.values() else None
+        names[layer.name] = name
+        layer = replace(layer, name=name, inputs=tuple(names[each] for each in layer.inputs))
+        layers.append(walls.with_batching(layer) if isinstance(layer, Opaque) else layer)
+    return network.with_layers(layers)
+
+
+def _stem(layer: Layer, network: Network) -> str:
+    match layer:
+        case Conv():
+            steps, width, _ = network.shapes[layer.name]
+            slides = (layer.time.taps > 1 and steps > 1) or (layer.across.taps > 1 and width > 1)
+            return "conv" if slides else "dense"
+        case Recurrent():
+            return layer.cell
+        case Activation():
+            return layer.function
+        case Combine():
+            return layer.operation
+    return type(layer).__name__.lower()
+
+
+def _check(network: Network, model: bytes) -> None:
+    """Compares signals on random windows, allowing for what rounding alone does to the model."""
+    signature, rng, reference = network.signature, np.random.default_rng(0), session(model)
+    shape = (2, signature.window, signature.features)
+    windows = np.concatenate([rng.normal(size=shape), rng.normal(0, 0.2, shape), rng.uniform(1, 2, shape)])
+    nudged = windows * (1 + 4 * np.finfo(signature.dtype).eps * rng.choice([-1, 1], windows.shape))
+    rows = signature.batch if isinstance(signature.batch, int) else 1
+
+    def run(window: np.ndarray) -> np.ndarray:
+        batch = signature.arrange(window[None].repeat(rows, axis=0)).astype(signature.dtype, order="C")
+        return reference.run(None, {signature.input_name: batch})[0][0]
+
+    # One int8 rounding that falls the other way moves the signal by far more than float error does.
+    tolerance = 3e-2 if any(getattr(layer, "int8", None) for layer in network.layers) else 1e-4
+    for window, other, ours in zip(windows, nudged, signals(network, windows), strict=True):
+        theirs, beside = run(window), run(other)
+        if np.isfinite(theirs).all() and np.isfinite(beside).all():
+            allowed = tolerance * np.abs(theirs).max() + 1e-6 + 20 * np.abs(theirs - beside).max()
+            if not np.abs(ours - theirs).max() <= allowed:
+                raise Unsupported("its typed layers gave other signals than onnxruntime")

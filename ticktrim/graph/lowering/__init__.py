@@ -1,0 +1,1 @@
+"""From ONNX operators to typed layers: one small rule per operator, over index arrays."""

@@ -23,6 +23,8 @@ class Plan:
     layout: Layout = layouts.FEATURES
     values: list[int] = field(default_factory=list)  # a tick's columns, in order
     names: tuple[str, ...] = ()
+    is_book: bool = False
+    price_unit: float = 1.0  # how many of the file's prices make a currency unit
     time: int | None = None
     time_unit_ns: int | None = None  # where the column's name gives it
     date: int | None = None
@@ -51,14 +53,14 @@ def plan_columns(table: Table, mapping: Mapping[str, str]) -> Plan:
     plan.values = [] if forced else _named_book(table, free) or _bare_book(table, numeric)
     if plan.values:
         plan.names = book_names(len(plan.values) // len(FIELDS))
-        plan.layout = vendor or _book_layout(table, plan)
+        _take_book(table, plan, vendor)
     else:
         if not forced and _marked(layouts.EVENTS, free.values()):
             raise _refusal(table, layouts.EVENTS)
         _take_features(table, plan, numeric, forced)
     unused = [table.names[at] for at in free if at not in plan.values and _holds_something(table, at)]
     if unused and not vendor:
-        kind = "not part of the book" if plan.layout != layouts.FEATURES else "not numbers"
+        kind = "not part of the book" if plan.is_book else "not numbers"
         plan.notes.append(f"left out, as {kind}: {abridged(unused)}")
     return plan
 
@@ -126,7 +128,7 @@ def _take_bookkeeping(table: Table, plan: Plan, free: dict[int, str], vendor: La
     clocks = take(f"{name}{unit}" for name in spelt for unit in ("", *times.UNITS_NS))
     clocks = [at for at in clocks if letters(free[at]) in spelt or times.unit_in_name(free[at])]
     dates = take(layouts.DATES)
-    clocks = clocks or [at for at in free if at not in dates and times.looks_like_times(table, at)]
+    clocks = clocks or [at for at in free if at not in dates and not layouts.book_cell(free[at]) and times.looks_like_times(table, at)]
     if clocks and plan.time is None:
         plan.time, plan.time_unit_ns = clocks[0], times.unit_in_name(free[clocks[0]])
     if dates and plan.date is None:
@@ -157,14 +159,12 @@ def _holds_something(table: Table, at: int) -> bool:
 
 
 def _only_rises(table: Table, at: int) -> bool:
-    """A row counter or a clock, whatever it is called."""
+    """A row counter or a sequence number, whatever it is called."""
     values = table.numbers.get(at, np.empty(0))
     steps = np.diff(values)
     if len(steps) >= 2 and (steps == 1).all() and values[0] in (0, 1):
         return True
-    if len(steps) < 30 or not (steps >= 0).all() or (steps > 0).mean() < 0.5:
-        return False
-    return bool((values % 1 == 0).all() or values[0] > 1e4)
+    return len(steps) >= 30 and bool((steps > 0).all() and (values % 1 == 0).all())
 
 
 def _named_book(table: Table, free: dict[int, str]) -> list[int]:
@@ -215,14 +215,18 @@ def _bare_book(table: Table, numeric: dict[int, str]) -> list[int]:
     return positions if fits.mean() > 0.9 else []
 
 
-def _book_layout(table: Table, plan: Plan) -> Layout:
-    """LOBSTER by the file's name or, once renamed, by its column order and whole cents times 100."""
-    if layouts.LOBSTER_FILE.match(table.path.name):
-        return layouts.LOBSTER
+def _take_book(table: Table, plan: Plan, vendor: Layout | None) -> None:
     prices = np.abs(np.concatenate([table.numbers.get(at, []) for at in plan.values[::2]]))
-    if (prices == layouts.LOBSTER.empty_price).any():
+    prices = prices[(prices > 0) & np.isfinite(prices)]
+    plan.is_book, plan.layout = True, vendor or _book_layout(table, plan, prices)
+    if len(prices) and (prices % 1 == 0).mean() > 0.99 and np.median(prices) >= plan.layout.scaled_from:
+        plan.price_unit = plan.layout.price_unit
+
+
+def _book_layout(table: Table, plan: Plan, prices: np.ndarray) -> Layout:
+    """LOBSTER by the file's name or, once renamed, by its column order and whole cents times 100."""
+    if layouts.LOBSTER_FILE.match(table.path.name) or layouts.LOBSTER.empty_price in prices:
         return layouts.LOBSTER
-    prices = prices[prices > 0]
     in_cents = len(prices) and prices.min() >= 1e4 and (prices % 100 == 0).mean() > 0.9
     if in_cents and plan.values == sorted(plan.values) and not plan.symbols and plan.time is None:
         plan.notes.append("read as LOBSTER, whose prices are dollars × 10,000")
@@ -241,6 +245,7 @@ def _take_features(table: Table, plan: Plan, numeric: dict[int, str], forced: li
         twice = next(name for name, key in zip(names, keys, strict=True) if keys.count(key) > 1)
         raise InputError(f"{table.path} has two columns named {twice!r}: give each its own name")
     plan.names = tuple(names) if table.named else ()
+    plan.layout = layouts.CHOSEN_FEATURES if forced else layouts.FEATURES
     for at in {plan.values[0], plan.values[-1]} - set(forced):
         classes = set(np.unique(table.numbers[at]))
         if not plan.labels and len(classes) > 1 and (classes <= {0, 1, 2} or classes <= {-1, 0, 1}):

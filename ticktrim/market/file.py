@@ -14,7 +14,7 @@ from ticktrim.market.formats import open_table
 from ticktrim.market.labels import CLASSES
 from ticktrim.market.table import ROW, Table
 from ticktrim.market.ticks import Run, Ticks
-from ticktrim.market.times import is_time_of_day, nanoseconds
+from ticktrim.market.times import dates_ns, is_time_of_day, nanoseconds
 
 NO_LABEL = -128  # stands for a missing label until every file is read and their numbering is known
 
@@ -71,7 +71,7 @@ def _times(table: Table, plan: Plan, others: pl.DataFrame) -> np.ndarray | None:
         )
     if times_ns is not None and not is_time_of_day(times_ns):
         return times_ns
-    days_ns = _lobster_day_ns(table.path) if plan.date is None else nanoseconds(table, others, plan.date)
+    days_ns = _lobster_day_ns(table.path) if plan.date is None else dates_ns(table, others, plan.date)
     if times_ns is None:
         return days_ns if isinstance(days_ns, np.ndarray) else None
     return times_ns if days_ns is None else times_ns + days_ns

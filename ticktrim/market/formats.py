@@ -4,10 +4,11 @@ import io
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from gzip import BadGzipFile
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -72,14 +73,8 @@ def _unpacked(path: Path, cleanup: ExitStack) -> Path:
 
 def _parquet(path: Path, source: Path) -> Table:
     scan = pl.scan_parquet(source.absolute(), glob=False, hive_partitioning=False)
-    names = scan.collect_schema().names()
-    scan = scan.select(pl.nth(position).alias(str(position)) for position in range(len(names)))
-
-    def frames(columns: list[pl.Expr]) -> Iterator[pl.DataFrame]:
-        return iter(scan.select(columns).collect_batches())
-
     rows = scan.select(pl.len()).collect().item()
-    return _typed_table(path, names, scan.head(SAMPLE_ROWS).collect(), frames, rows)
+    return _typed_table(path, scan.collect_schema().names(), iter(scan.collect_batches()), rows)
 
 
 def _npy(path: Path, source: Path) -> Table:
@@ -99,32 +94,27 @@ def _array_table(path: Path, array: np.ndarray) -> Table:
             "save real numbers of shape (ticks, features), one row per tick, not cut into windows"
         )
 
-    def frame(start: int, stop: int) -> pl.DataFrame:
-        parts = (column[start:stop] for column in columns)
+    def frame(start: int) -> pl.DataFrame:
+        parts = (column[start : start + BATCH_ROWS] for column in columns)
         native = (part.astype("M8[ns]" if part.dtype.kind == "M" else part.dtype.type) for part in parts)
         return pl.DataFrame({str(position): part for position, part in enumerate(native)})
 
-    def frames(wanted: list[pl.Expr]) -> Iterator[pl.DataFrame]:
-        return (frame(at, at + BATCH_ROWS).select(wanted) for at in range(0, len(array), BATCH_ROWS))
-
-    return _typed_table(path, names, frame(0, SAMPLE_ROWS), frames, len(array))
+    return _typed_table(path, names, map(frame, range(0, len(array), BATCH_ROWS)), len(array))
 
 
-def _typed_table(
-    path: Path,
-    names: Sequence[str] | None,
-    sample: pl.DataFrame,
-    frames: Callable[[list[pl.Expr]], Iterator[pl.DataFrame]],
-    rows: int,
-) -> Table:
-    def as_float(position: int) -> pl.Expr:
-        column = pl.col(str(position))
-        return column if sample.dtypes[position] == pl.Float32 else column.cast(pl.Float64)
+def _typed_table(path: Path, names: Sequence[str] | None, frames: Iterator[pl.DataFrame], rows: int) -> Table:
+    """The first frame gives the sample too, so nothing is decoded twice. Its batches can be read once."""
+    first = next(frames, pl.DataFrame())
+    sample = first.head(SAMPLE_ROWS)
+    sample.columns = [str(position) for position in range(sample.width)]
 
-    def batches(floats: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
-        done = 0
-        for frame in frames([*map(as_float, floats), *(pl.col(str(position)) for position in stored)]):
-            yield frame.with_row_index(ROW, done + 1)
+    def batches(numeric: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
+        types, done = sample.dtypes, 0
+        others = [str(at) for at in numeric if not (types[at].is_integer() or types[at].is_float())]
+        for frame in chain([first], frames):
+            frame.columns = sample.columns
+            frame = frame.with_row_index(ROW, done + 1)
+            yield frame.with_columns(pl.col(others).cast(pl.Float64, strict=False)) if others else frame
             done += len(frame)
 
     numbers = {

@@ -1,5 +1,6 @@
 """What vendors and people call their columns. A new vendor or spelling is an entry here."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ class Layout:
     time: str | None = None  # the one of its clocks that says when a tick arrived
     price_unit: float = 1.0  # whole-number prices count this many to the currency unit,
     scaled_from: float = 0.0  # if they are typically at least this large
-    empty_price: float | None = None  # stands for an empty level, with either sign
+    empty_price: float = math.inf  # stands for an empty level, with either sign
     export_instead: str | None = None  # set if it holds no snapshots
 
 
@@ -26,6 +27,7 @@ LOBSTER_MESSAGES = Layout(
 )
 BOOK = Layout("book")
 FEATURES = Layout("features")
+CHOSEN_FEATURES = Layout("chosen features")  # by --columns
 FI2010 = Layout("FI-2010")
 
 # The first whose marks are all present applies.

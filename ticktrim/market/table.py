@@ -12,7 +12,7 @@ import zstandard
 
 from ticktrim.errors import InputError
 
-SAMPLE_ROWS = 1000
+SAMPLE_ROWS = 256
 BATCH_ROWS = 1 << 16
 ROW = "row"  # a batch's extra column: where each row stands in the file
 
@@ -26,7 +26,7 @@ class Table:
     named: bool  # False if the names were made up: column_1, column_2, ...
     sample: pl.DataFrame  # the first rows, as stored
     numbers: dict[int, np.ndarray]  # the sample of each column that holds numbers; NaN where empty
-    # (columns wanted as floats, columns wanted as stored) -> frames of those and ROW
+    # (columns wanted as numbers, columns wanted as stored) -> frames of those and ROW
     batches: Callable[[Sequence[int], Sequence[int]], Iterator[pl.DataFrame]]
     expected_rows: int  # exact where the format says, otherwise an estimate
     row_word: str = "row"

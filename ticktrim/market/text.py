@@ -12,8 +12,8 @@ import polars as pl
 from ticktrim.errors import InputError
 from ticktrim.market.table import ROW, SAMPLE_ROWS, Table, made_up_names, open_bytes
 
-_HEAD_BYTES = 1 << 20
-_DIALECT_LINES = 60
+_HEAD_BYTES = 1 << 18
+_DIALECT_LINES = 40
 _SEPARATORS = "\t;|, "  # in order of precedence: cells may hold commas and spaces, but hardly the others
 _SURPLUS = "surplus"  # the cell after a line's last, which must be empty
 _EMPTY = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
@@ -31,7 +31,7 @@ class _Notation:
 
     def parse(self, cell: pl.Expr) -> pl.Expr:
         """Null where the cell is not a number."""
-        text = cell.str.strip_chars().str.replace("−", "-", literal=True)
+        text = cell.str.strip_chars().str.replace_many(["−", "\xa0", "\u202f"], ["-", "", ""])
         if self.thousands:
             grouped = text.str.contains(_grouped(self.thousands))
             text = pl.when(grouped).then(text.str.replace_all(self.thousands, "", literal=True)).otherwise(text)
@@ -43,7 +43,7 @@ class _Notation:
 
 def text_table(path: Path, source: Path) -> Table:
     """`source` holds the text; `path` is the name by which the user knows it."""
-    lines = _first_lines(path, source)
+    lines, line_end = _first_lines(path, source)
     separator = _separator(lines[:_DIALECT_LINES])
     rows = [_cells(line, separator) for line in lines[:_DIALECT_LINES]]
     header, skipped = _header(path, rows)
@@ -59,6 +59,7 @@ def text_table(path: Path, source: Path) -> Table:
             text,
             has_header=False,
             separator=separator,
+            eol_char=line_end,
             skip_lines=skipped,
             schema={**schema, _SURPLUS: pl.String},
             missing_columns="insert",
@@ -69,7 +70,7 @@ def text_table(path: Path, source: Path) -> Table:
             glob=False,
         ).with_row_index(ROW, skipped + 1)
 
-    sample = scan("\n".join(lines).encode()).drop(ROW, _SURPLUS).collect()
+    sample = scan(line_end.join(lines).encode()).drop(ROW, _SURPLUS).collect()
     sample = sample.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     cells = pl.concat(sample.get_columns()).str.strip_chars()
     notation = _notation(cells, separator)
@@ -93,18 +94,16 @@ def text_table(path: Path, source: Path) -> Table:
     return table
 
 
-def _first_lines(path: Path, source: Path) -> list[str]:
+def _first_lines(path: Path, source: Path) -> tuple[list[str], str]:
     with open_bytes(source) as file:
         head = file.read(_HEAD_BYTES)
-    lines = head.decode("utf-8-sig", errors="replace").split("\n")
+    line_end = "\n" if b"\n" in head else "\r"
+    lines = head.decode("utf-8-sig", errors="replace").split(line_end)
     if len(head) == _HEAD_BYTES and len(lines) > 1:
         lines.pop()  # cut short
     if not any(map(str.strip, lines[:_DIALECT_LINES])):
         raise InputError(f"{path} is empty: give a file with one row per tick")
-    lines = [line.rstrip("\r") for line in lines[:SAMPLE_ROWS]]
-    if any("\r" in line for line in lines):
-        raise InputError(f"{path} ends its lines with a bare carriage return: save it with LF or CRLF")
-    return lines
+    return [line.rstrip("\r") for line in lines[:SAMPLE_ROWS]], line_end
 
 
 def _separator(lines: list[str]) -> str:
@@ -125,7 +124,7 @@ def _header(path: Path, rows: list[list[str]]) -> tuple[list[str], int]:
     counts = [sum(map(is_number, row)) for row in rows]
     usual = Counter(filter(None, counts)).most_common(1)
     if not usual:
-        raise InputError(f"{path} has no rows of numbers near its top: give a table with one row per tick")
+        raise InputError(f"{path} has 0 rows of numbers in its first {_DIALECT_LINES} lines: give a table with one row per tick")
     first = next(at for at, count in enumerate(counts) if 2 * count > usual[0][0])
     numbered = [cell for cell in rows[first] if is_number(cell)]
     if len(numbered) > 2 and numbered == _counting(numbered):  # pandas numbers a bare array's columns

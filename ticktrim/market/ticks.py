@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from string import digits
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +98,11 @@ class Ticks:
                     f"{has} but {takes}: give the features that it was trained on, or choose "
                     "columns with --columns NAME=ignore or NAME=feature"
                 )
+            if self.layout == "features" and _misnumbered(self.names):
+                raise InputError(
+                    f"{has}, out of their numbers' order, and the model does not name its inputs: put them in "
+                    "the order that it was trained on, or confirm this one with --columns '*=feature'"
+                )
             return list(range(width))
         positions = {name_key(name): position for position, name in enumerate(self.names)}
         missing = [name for name in inputs if name_key(name) not in positions]
@@ -106,6 +112,15 @@ class Ticks:
                 "it was trained on, or rename columns with --columns THEIRS=OURS"
             )
         return [positions[name_key(name)] for name in inputs]
+
+
+def _misnumbered(names: Sequence[str]) -> bool:
+    """Whether f0, f1, f2 and so on have been shuffled, as sorting them alphabetically does."""
+    stems = {name.rstrip(digits) for name in names}
+    if len(stems) != 1 or stems & set(names):
+        return False
+    numbers = [int(name[len(name.rstrip(digits)) :]) for name in names]
+    return numbers != sorted(numbers)
 
 
 def name_key(name: str) -> str:

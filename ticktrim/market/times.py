@@ -47,8 +47,10 @@ def looks_like_times(table: Table, at: int) -> bool:
     column = table.sample.to_series(at).drop_nulls()
     if at in table.numbers:
         values = table.numbers[at]
-        rising = len(values) > 2 and values[-1] > values[0] and (np.diff(values) >= 0).all()
-        return bool(rising and _epoch_unit_ns(values[0]))
+        steps = np.diff(values)
+        if len(steps) < 2 or not (steps >= 0).all() or (steps > 0).mean() < 0.2:
+            return False
+        return bool(_epoch_unit_ns(values[0]) or (len(steps) >= 30 and values[0] > 1e4))
     if column.dtype == pl.String:
         return len(column) > 0 and bool(re.search(r"\d:\d\d", column[0]))
     return column.dtype in (pl.Datetime, pl.Time)
@@ -72,6 +74,12 @@ def nanoseconds(table: Table, frame: pl.DataFrame, at: int, unit_ns: int | None 
         remedy = "write every time as ISO 8601 or as an epoch number, or say --columns NAME=ignore"
         raise table.bad_cell(frame[ROW][row], at, f"{problem}: {remedy}")
     return parsed.to_numpy()
+
+
+def dates_ns(table: Table, frame: pl.DataFrame, at: int) -> np.ndarray | None:
+    """A date may also be a count of days."""
+    counts_days = at in table.numbers and (np.abs(table.numbers[at]) < 1e5).all()
+    return nanoseconds(table, frame, at, _DAY_S * 10**9 if counts_days else None)
 
 
 def is_time_of_day(times_ns: np.ndarray) -> bool:

@@ -105,6 +105,10 @@ def _fit(
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda done: min((done + 1) / 30, 1 - done / most))
     # Small data is checked at every pass over it, since it is overfitted within a few.
     interval = max(1, min(most // _CHECKS, max(20, len(labels) // architecture.batch)))
+    # What is judged and kept is a running average of the weights: an early stop then loses nothing to the
+    # noise of a learning rate that is still high.
+    average = copy.deepcopy(model)
+    pairs = list(zip(average.state_dict().values(), model.state_dict().values(), strict=True))
     best_loss, best_step, best_weights = math.inf, 0, {}
     for done in range(1, most + 1):
         positions = random.integers(len(labels), size=architecture.batch)
@@ -114,10 +118,13 @@ def _fit(
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         schedule.step()
+        for averaged, current in pairs:
+            if current.is_floating_point():
+                averaged.lerp_(current, max(1 / interval, 8 / (done + 7)))
         if done % interval == 0 or done == most:
-            loss = cross_entropy(_outputs(model, validation), _labels(validation)).item()
+            loss = cross_entropy(_outputs(average, validation), _labels(validation)).item()
             if loss < best_loss:
-                best_loss, best_step, best_weights = loss, done, copy.deepcopy(model.state_dict())
+                best_loss, best_step, best_weights = loss, done, copy.deepcopy(average.state_dict())
             if done - best_step >= _PATIENCE * interval:
                 break
         progress(done, most, best_loss)

@@ -39,7 +39,9 @@ def _time_axes(node: onnx.NodeProto, trace: Trace) -> range | list[int]:
     if first not in trace.varying:
         return []
     if node.op_type in _SLIDING:
-        return range(2, trace.values[first].ndim)
+        # With the steps stacked on the batch axis, the kernel slides over one tick's features.
+        stacked = len(trace.values[first]) > len(trace.values[trace.model.graph.output[0].name])
+        return [0] if stacked else range(2, trace.values[first].ndim)
     if node.op_type in _RECURRENT:
         return [attributes(node).get("layout", 0)]
     picks_last = node.op_type == "Gather" and np.array_equal(np.ravel(trace.values[node.input[1]]), [-1])

@@ -23,7 +23,10 @@ def conv(out: Builder, layer: Conv, x: Tensor) -> Tensor:
         raise ValueError(f"{layer.name}: a depthwise convolution has no dynamic int8 form")
     if layer.depthwise:
         return _convolution(out, layer, x)
-    if all(span.taps == size and span.reach == size and not span.padded for span, size in zip(spans, x.shape)):
+    if all(
+        span.taps == size and span.reach == size and not span.padded
+        for span, size in zip(spans, x.shape[:2], strict=True)
+    ):
         order = "".join(x.axes).replace("n", "")  # flatten it as it lies, and order the weights to match
         weight = layer.weight.transpose([*("swc".index(letter) for letter in order), 3])
         return _product(out, layer, out.arranged(x, ("n", order)), weight, shape)

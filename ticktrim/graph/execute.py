@@ -1,13 +1,13 @@
 """Runs any part of a network on many windows, in onnxruntime."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from ticktrim.graph.builder import PLAIN, Builder, Tensor
 from ticktrim.graph.emit import emit_layers
-from ticktrim.graph.layers import Conv, Layer, Opaque, Recurrent, Shape
+from ticktrim.graph.layers import Conv, Layer, Opaque, Recurrent
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.runtime import denormals_off, session
 
@@ -19,34 +19,41 @@ def execute(network: Network, given: Mapping[str, np.ndarray], wanted: Sequence[
 
     Only the layers between them run, and a window's results do not depend on the other windows.
     """
-    layers, names = network.needed(wanted, given), [name for name in dict.fromkeys(wanted) if name not in given]
+    names = [name for name in dict.fromkeys(wanted) if name not in given]
     if not names:
         return [given[name] for name in wanted]
-    read = {name for layer in layers for name in layer.inputs}
+    layers = network.needed(names, given)
+    batch = 1 if any(map(_one_at_a_time, layers)) else None
+    runner = session(part(network, given, names, batch))
+    inputs = {value.name: value.name.removeprefix("in:") for value in runner.get_inputs()}
+    largest = max(math.prod(network.shapes[name]) for name in (*inputs.values(), *(each.name for each in layers)))
+    count, chunk = len(next(iter(given.values()))), batch or max(1, _CHUNK_NUMBERS // largest)
+    results = {name: np.empty((count, *network.shapes[name]), _dtype(network, name)) for name in names}
+    with denormals_off():
+        for start in range(0, count, chunk):
+            rows = slice(start, start + chunk)
+            feed = {key: np.ascontiguousarray(given[name][rows], _dtype(network, name)) for key, name in inputs.items()}
+            for result, piece in zip(results.values(), runner.run(None, feed), strict=True):
+                result[rows] = piece
+    return [given[name] if name in given else results[name] for name in wanted]
+
+
+def part(network: Network, given: Collection[str], wanted: Sequence[str], batch: int | None) -> bytes:
+    """A model from `in:NAME`, for each given value that it reads, to `out:NAME` for each wanted one.
+
+    Each is (batch, steps, width, channels), and a `batch` of None is dynamic.
+    """
+    layers, out = network.needed(wanted, given), Builder(batch)
+    read = {*wanted, *(name for layer in layers for name in layer.inputs)}
     inputs = {
-        name: Tensor(f"in:{name}", PLAIN, Shape(*value.shape[1:]), _dtype(network, name))
-        for name, value in given.items()
-        if name in read
+        name: Tensor(f"in:{name}", PLAIN, network.shapes[name], _dtype(network, name)) for name in given if name in read
     }
-    out = Builder(1 if any(map(_one_at_a_time, layers)) else None)
-    values = emit_layers(out, layers, inputs, names)
-    outputs = [out.arranged(out.real(values[name]), PLAIN) for name in names]
-    model = out.model(
-        [out.declare(x.name, x.dtype, [out.batch or "batch", *x.shape]) for x in inputs.values()],
-        [(x.name, out.declare(f"out:{name}", x.dtype, None)) for name, x in zip(names, outputs, strict=True)],
-    )
-    runner, count = session(model.SerializeToString()), len(given[next(iter(inputs))])
-    chunk = out.batch or max(1, _CHUNK_NUMBERS // max(math.prod(x.shape) for x in values.values()))
-    results = [np.empty((count, *x.shape), x.dtype) for x in outputs]
-    for start in range(0, count, chunk):
-        rows = slice(start, start + chunk)
-        feed = {x.name: np.ascontiguousarray(given[name][rows], x.dtype) for name, x in inputs.items()}
-        with denormals_off():
-            parts = runner.run(None, feed)
-        for result, part in zip(results, parts, strict=True):
-            result[rows] = part
-    found = {**given, **dict(zip(names, results, strict=True))}
-    return [found[name] for name in wanted]
+    values = emit_layers(out, layers, inputs, wanted)
+    outputs = {name: out.arranged(out.real(values[name]), PLAIN) for name in wanted}
+    return out.model(
+        [out.declare(x.name, x.dtype, [batch or "batch", *x.shape]) for x in inputs.values()],
+        [(x.name, out.declare(f"out:{name}", x.dtype, [batch or "batch", *x.shape])) for name, x in outputs.items()],
+    ).SerializeToString()
 
 
 def signals(network: Network, windows: np.ndarray) -> np.ndarray:

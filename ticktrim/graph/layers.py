@@ -41,6 +41,9 @@ class Span(NamedTuple):
         return (size + self.before + self.after - self.reach) // self.stride + 1
 
 
+_POINT = Span()
+
+
 @dataclass(frozen=True)
 class Int8:
     """Marks a layer's products as int8. Its weights stay float here; `graph.int8` rounds them.
@@ -71,8 +74,8 @@ class Conv(Layer):
 
     weight: np.ndarray  # (time taps, width taps, input channels, output channels)
     bias: np.ndarray  # (output channels,)
-    time: Span = Span()
-    across: Span = Span()
+    time: Span = _POINT
+    across: Span = _POINT
     depthwise: bool = False  # then weight is (time taps, width taps, 1, channels)
     int8: Int8 | None = None
 
@@ -91,8 +94,8 @@ class Pool(Layer):
     """Padding never wins a maximum, and counts in a mean only with `count_padding`."""
 
     kind: Literal["max", "mean"]
-    time: Span = Span()
-    across: Span = Span()
+    time: Span = _POINT
+    across: Span = _POINT
     count_padding: bool = False
 
     def shape(self, *inputs: Shape) -> Shape:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.runtime import ERRORS, session
 from ticktrim.graph.signature import Signature
 from ticktrim.graph.source import examine
-from ticktrim.graph.trace import Trace
+from ticktrim.graph.trace import Trace, reads
 
 RULES: dict[str, Rule] = {
     **layout.RULES,
@@ -52,10 +53,15 @@ def _typed(signature: Signature, trace: Trace) -> Network:
     window = np.full(trace.values[signature.input_name].shape, FOREIGN)
     window[:1] = signature.arrange(ledger.ids(INPUT).swapaxes(0, 1))
     lowering = Lowering(trace, ledger, {signature.input_name: window})
+    readers = Counter(name for node in trace.nodes for name in set(reads(node)))
     for node in trace.nodes:
         if trace.varying.intersection(node.input[_SHAPED_BY.get(node.op_type, len(node.input)) :]):
             raise Unsupported(f"{node.op_type}: its result's shape depends on the window")
         _apply(Site(lowering, node))
+        for name in node.output:
+            if readers[name] > 1 and name not in lowering.partials:
+                with suppress(Unsupported):
+                    lowering.view(name)  # one wall for all its readers, not a copy in each of theirs
     output = _signal(lowering, lowering.view(signature.output_name)[:1].ravel())
     network = Network(signature, tuple(ledger.layers))
     return _finished(fold(network.with_layers(network.needed([output])), REWRITES), ledger.labels)
@@ -127,11 +133,17 @@ def _stem(layer: Layer, network: Network) -> str:
     return type(layer).__name__.lower()
 
 
+def probe_windows(signature: Signature) -> np.ndarray:
+    """A few random windows to compare two forms of a model on: two each of standard, small and positive numbers."""
+    rng, shape = np.random.default_rng(0), (2, signature.window, signature.features)
+    kinds = [rng.normal(size=shape), rng.normal(0, 0.2, shape), rng.uniform(1, 2, shape)]
+    return np.concatenate(kinds).astype(signature.dtype)
+
+
 def _check(network: Network, model: bytes) -> None:
     """Compares signals on random windows, allowing for what rounding alone does to the model."""
-    signature, rng, reference = network.signature, np.random.default_rng(0), session(model)
-    shape = (2, signature.window, signature.features)
-    windows = np.concatenate([rng.normal(size=shape), rng.normal(0, 0.2, shape), rng.uniform(1, 2, shape)])
+    signature, rng, reference = network.signature, np.random.default_rng(1), session(model)
+    windows = probe_windows(signature)
     nudged = windows * (1 + 4 * np.finfo(signature.dtype).eps * rng.choice([-1, 1], windows.shape))
     rows = signature.batch if isinstance(signature.batch, int) else 1
 

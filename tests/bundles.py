@@ -50,9 +50,7 @@ def random_windows(count, seed=0, features=FEATURES):
     return np.random.default_rng(seed).normal(size=(count, WINDOW, features)).astype(np.float32)
 
 
-def contents(
-    *, seed=0, widths=(64, 32, 16, 8), chosen=1, features=FEATURES, inputs=None, calls="stream", **fields
-):
+def contents(*, seed=0, widths=(64, 32, 16, 8), chosen=1, features=FEATURES, inputs=None, calls="stream", **fields):
     """A manifest and its files. The stated latencies are made up: 1 µs per unit. `fields` are the manifest's."""
     windows = random_windows(256, features=features)
     dense = mlp(2 * widths[0], seed, features, inputs)

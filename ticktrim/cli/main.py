@@ -6,6 +6,7 @@ import typer
 
 from ticktrim.cli.compress import compress
 from ticktrim.cli.inspect import inspect
+from ticktrim.cli.operate import pin, status, unpin
 from ticktrim.cli.replay import replay
 from ticktrim.cli.serve import serve
 from ticktrim.cli.sweep import sweep
@@ -32,6 +33,9 @@ app.command()(sweep)
 app.command()(compress)
 app.command()(serve)
 app.command()(replay)
+app.command()(status)
+app.command()(pin)
+app.command()(unpin)
 
 
 def main() -> None:

@@ -181,11 +181,15 @@ class Core:
         """Builds and warms a model on the helper thread."""
         return await asyncio.get_running_loop().run_in_executor(self._helper, warmed, model, self.name)
 
+    def check(self, signature: Signature) -> None:
+        """Refuses a model that clients could not take for the one in service."""
+        if _as_clients_see(signature) != _as_clients_see(self.model.signature):
+            raise InputError("the new model has other inputs or outputs: serve it as a new server")
+
     async def swap(self, model: Model) -> None:
         """Returns once the warmed `model` answers. If cancelled before it does, nothing has changed."""
         async with self._swapping:
-            if _as_clients_see(model.signature) != _as_clients_see(self.model.signature):
-                raise InputError("the new model has other inputs or outputs: serve it as a new server")
+            self.check(model.signature)
             if len(self.symbols) * model.state_bytes > self.limits.state_bytes:
                 raise InputError("the new model's state for the open symbols does not fit: raise --max-state-mb")
             taken_over: asyncio.Future[list] = asyncio.get_running_loop().create_future()

@@ -1,6 +1,7 @@
 """A server from start to exit."""
 
 import asyncio
+import logging
 import secrets
 import signal
 import time
@@ -15,11 +16,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import Info, start_http_server
 
-from ticktrim.bundle.store import MODEL, read_bundle
+from ticktrim.bundle.store import read_bundle
 from ticktrim.engine.scheduler import Scheduler
 from ticktrim.errors import InputError
 from ticktrim.graph.source import read_model
 from ticktrim.server import host, inference
+from ticktrim.server.control.loop import Control, Settings
 from ticktrim.server.core import Core, warmed
 from ticktrim.server.limits import Limits
 from ticktrim.server.listen import Address, Doors
@@ -48,6 +50,8 @@ class Options:
 def serve(options: Options) -> None:
     """Returns after SIGTERM or SIGINT."""
     options.doors.check()
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("ticktrim").setLevel(logging.INFO)
     cores = host.share_cores(options.cpu)
     host.become_serving_thread(cores)
     with ThreadPoolExecutor(1, "helper", host.become_helper_thread, (cores,)) as helper:
@@ -63,6 +67,8 @@ async def _serve(options: Options, cores: host.Cores, helper: Executor) -> None:
     server, checks = await _grpc_server(core)
     addresses = [_bind(server, address, credentials) for address in options.doors.grpc]
     lines = [f"listening on {address}" for address in addresses]
+    if control:
+        lines += await control.start(core, tuple(map(str, addresses)))
     servers = [server]
     if options.doors.health:
         servers.append(grpc.aio.server(options=[("grpc.so_reuseport", 0)], maximum_concurrent_rpcs=SPARE_CALLS))
@@ -75,7 +81,7 @@ async def _serve(options: Options, cores: host.Cores, helper: Executor) -> None:
     tasks = [asyncio.create_task(work) for work in (stop.wait(), core.keep_house())]
     try:
         if control:
-            tasks.append(asyncio.create_task(control.run(core)))
+            tasks.append(asyncio.create_task(control.run()))
         print(f"serving {core.name} {core.model.version}: {core.model.streaming}", *lines, sep="\n")
         print("ready", flush=True)
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -90,22 +96,31 @@ async def _serve(options: Options, cores: host.Cores, helper: Executor) -> None:
         await asyncio.gather(*(server.stop(0.1) for server in servers))
 
 
-def _load(options: Options, cores: host.Cores, helper: Executor) -> tuple[Core, Any]:
+def _load(options: Options, cores: host.Cores, helper: Executor) -> tuple[Core, Control | None]:
     bundle = read_bundle(options.path) if options.path.is_dir() else None
     if bundle is None and (options.prometheus or options.state):
         raise InputError("--prometheus and --state need a bundle: serve one that compress wrote, or drop them")
     replica = secrets.token_hex(6)
     control = None
     if bundle:
-        model = warmed(bundle.files[MODEL], bundle.name)
+        settings = Settings(
+            path=options.path,
+            address=str(options.doors.grpc[0]),
+            reprune=options.reprune,
+            prometheus=options.prometheus,
+            state=options.state,
+            budget_us=options.budget_us,
+            replica=replica,
+            cores=cores,
+        )
+        control = Control(bundle, settings)
+        model = warmed(control.first_model, bundle.name)
     else:
         model = warmed(read_model(options.path), options.path.stem)
     core = Core(model, options.limits, helper, Scheduler(options.slice_us), options.stay_hot)
     Info("ticktrim_replica", "This process.", registry=core.registry).info({"replica": replica})
-    if bundle:
-        core.set_ranges(bundle.manifest.input_low, bundle.manifest.input_high)
-    if budget_us := options.budget_us or (bundle and bundle.manifest.budget_us):
-        core.set_budget(budget_us)
+    if options.budget_us:
+        core.set_budget(options.budget_us)
     return core, control
 
 

@@ -1,0 +1,1 @@
+"""Holding the budget in production: watch p99, step along the ladder, re-prune, deploy and pin."""

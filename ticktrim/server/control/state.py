@@ -1,0 +1,227 @@
+"""The state folder: the decision log, the models that served, and the pin. Safe against kill -9."""
+
+import fcntl
+import hashlib
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import msgspec
+
+from ticktrim.bundle.manifest import version_of
+from ticktrim.errors import InputError
+
+FORMAT_VERSION = 1
+MODELS_BYTES = 256 * 2**20
+LOG_BYTES = 16 * 2**20  # then the log becomes decisions.1.jsonl
+STATE, PIN, LOG, LOCK = "state.json", "pin.json", "decisions.jsonl", "lock"
+_VERSION = "[0-9a-f]{12}"
+_PARTIAL = ".ticktrim-partial-"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`state.json`: what the server tells `pin` and `unpin`."""
+
+    format_version: int = FORMAT_VERSION
+    addresses: tuple[str, ...] = ()
+    pinned: str | None = None
+    ladder: tuple[str, ...] = ()  # the current bundle's versions, which need not have served
+    refused_pins: dict[str, str] = field(default_factory=dict)  # version: why
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of the decision log."""
+
+    time: str  # RFC 3339, UTC
+    action: str
+    version: str  # in service once this was done
+    reason: str
+    evidence: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Header:
+    format_version: int
+
+
+@dataclass(frozen=True)
+class _Pin:
+    format_version: int
+    version: str
+
+
+def default_root() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "ticktrim"
+
+
+def default_folder(served: Path, address: str) -> Path:
+    """The same after a restart, and different for each replica on a host."""
+    path = os.path.abspath(served)  # not resolved: a link that moves is still the same deployment
+    key = hashlib.sha256(os.fsencode(f"{path}\0{address}")).hexdigest()[:8]
+    return default_root() / f"{Path(path).name[:64]}-{key}"
+
+
+def claim_folder(chosen: Path | None, served: Path, address: str) -> "StateFolder":
+    path = chosen or default_folder(served, address)
+    for number in itertools.count(1):
+        folder = StateFolder(path if number == 1 else Path(f"{path}-{number}"))
+        try:
+            if folder.claim():
+                break
+        except OSError as error:
+            raise InputError(f"cannot keep state in {path} ({error}): give --state a writable folder") from None
+        if chosen:  # otherwise the twin asked for port 0, or is in another container
+            raise InputError(f"another server is using {path}: give each replica its own --state")
+    return folder
+
+
+class StateFolder:
+    """One server writes it. `pin` and `unpin` write only the pin, which the server only reads."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._models = path / "models"
+        self._lock: BinaryIO | None = None
+
+    def claim(self) -> bool:
+        """Makes the folder this process's unless it is another's, and clears what a crash left half written."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (self.path / LOCK).exists() and any(e.name != "lost+found" for e in self.path.iterdir()):
+            raise InputError(f"{self.path} is neither empty nor a state folder: choose another --state")
+        self._lock = open(self.path / LOCK, "ab", opener=_private)  # noqa: SIM115
+        if not _try_lock(self._lock):
+            self.release()
+            return False
+        self.summary()
+        self._models.mkdir(mode=0o700, exist_ok=True)
+        self._write(self.path / ".gitignore", b"*\n")
+        for partial in self.path.glob(f"{_PARTIAL}*"):
+            partial.unlink(missing_ok=True)
+        if (self.path / LOG).exists():
+            os.truncate(self.path / LOG, (self.path / LOG).read_bytes().rfind(b"\n") + 1)
+        return True
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.close()
+
+    def in_use(self) -> bool:
+        with open(self.path / LOCK, "rb") as lock:
+            return not _try_lock(lock)
+
+    def summary(self) -> Summary | None:
+        return self._read(STATE, Summary)
+
+    def write_summary(self, summary: Summary) -> None:
+        self._write(self.path / STATE, msgspec.json.encode(summary))
+
+    def pin(self) -> str | None:
+        pin = self._read(PIN, _Pin)
+        if pin and not re.fullmatch(_VERSION, pin.version):
+            raise InputError(f"{self.path / PIN} names no version: run ticktrim pin or unpin")
+        return pin.version if pin else None
+
+    def write_pin(self, version: str | None) -> None:
+        if version is None:
+            (self.path / PIN).unlink(missing_ok=True)
+        else:  # readable by the server when root writes it
+            self._write(self.path / PIN, msgspec.json.encode(_Pin(FORMAT_VERSION, version)), mode=0o644)
+
+    def versions(self) -> list[str]:
+        """The stored models, the last to have served first."""
+        files = [file for file in self._models.glob("*.onnx") if re.fullmatch(_VERSION, file.stem)]
+        return [file.stem for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns)]
+
+    def model(self, version: str) -> bytes:
+        try:
+            model = self._file(version).read_bytes()
+        except FileNotFoundError:
+            raise InputError(f"{version} is in neither the bundle nor {self._models}") from None
+        if version_of(model) != version:
+            raise InputError(f"{self._file(version)} is damaged")
+        return model
+
+    def keep(self, model: bytes, spare: Collection[str | None] = ()) -> None:
+        """Stores a model, and drops those that served longest ago, but for `spare`, to stay in bounds."""
+        version = version_of(model)
+        file = self._file(version)
+        if file.exists() and file.read_bytes() == model:
+            file.touch()
+        else:
+            self._write(file, model)
+        kept = [each for each in self.versions() if each == version or each in spare]
+        total = sum(self._file(each).stat().st_size for each in kept)
+        for each in self.versions():
+            if each not in kept:
+                total += self._file(each).stat().st_size
+                if total > MODELS_BYTES:
+                    self._file(each).unlink()
+
+    def log(self, entry: Entry) -> None:
+        path = self.path / LOG
+        if path.exists() and path.stat().st_size > LOG_BYTES:
+            path.replace(self.path / "decisions.1.jsonl")
+        line = {"format_version": FORMAT_VERSION, **vars(entry)}
+        with open(path, "ab", opener=_private) as file:
+            file.write(msgspec.json.encode(line) + b"\n")
+
+    def last_entries(self, count: int) -> list[Entry]:
+        path = self.path / LOG
+        entries = []
+        for line in path.read_bytes().splitlines()[-count:] if path.exists() else ():
+            try:
+                entries.append(msgspec.json.decode(line, type=Entry))
+            except msgspec.DecodeError:
+                continue  # a line torn by a full disk must not stop a restart
+        return entries
+
+    def _file(self, version: str) -> Path:
+        return self._models / f"{version}.onnx"
+
+    def _read(self, name: str, kind: type[T]) -> T | None:
+        path = self.path / name
+        try:
+            text = path.read_bytes()
+            if (found := msgspec.json.decode(text, type=_Header).format_version) > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has state format {found} and this ticktrim reads up to {FORMAT_VERSION}: upgrade ticktrim"
+                )
+            return msgspec.json.decode(text, type=kind)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError as error:
+            raise InputError(f"{path} is damaged ({error}): delete it") from None
+
+    def _write(self, path: Path, content: bytes, mode: int = 0o600) -> None:
+        descriptor, partial = tempfile.mkstemp(prefix=_PARTIAL, dir=self.path)
+        try:
+            with open(descriptor, "wb") as file:
+                os.fchmod(descriptor, mode)
+                file.write(content)
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(partial, path)
+        except OSError:
+            os.unlink(partial)
+            raise
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _try_lock(file: BinaryIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

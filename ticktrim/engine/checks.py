@@ -23,12 +23,9 @@ def as_numbers(values: Any, dtype: np.dtype, shape: tuple[int | None, ...], what
     if given.dtype.kind not in "fiub":
         raise InputError(f"{what} holds {given.dtype} values: give real numbers")
     if given.shape != shape and (
-        given.ndim != len(shape)
-        or any(want not in (None, got) for want, got in zip(shape, given.shape, strict=True))
+        given.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, given.shape, strict=True))
     ):
-        raise InputError(
-            f"{what} has shape {given.shape} and the model takes {str(shape).replace('None', 'n')}"
-        )
+        raise InputError(f"{what} has shape {given.shape} and the model takes {str(shape).replace('None', 'n')}")
     numbers = given
     if given.dtype != dtype:
         with np.errstate(over="ignore"):
@@ -36,7 +33,5 @@ def as_numbers(values: Any, dtype: np.dtype, shape: tuple[int | None, ...], what
     if not np.isfinite(numbers).all():
         place = np.argwhere(~np.isfinite(numbers))[0]
         row = f"row {place[0]}, " if len(place) > 1 else ""
-        raise InputError(
-            f"{what} holds {given[tuple(place)]} in {row}column {place[-1]}: send finite {dtype} numbers"
-        )
+        raise InputError(f"{what} holds {given[tuple(place)]} in {row}column {place[-1]}: send finite {dtype} numbers")
     return numbers

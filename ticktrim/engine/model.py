@@ -1,19 +1,25 @@
 """A loaded model: window calls, and streams of ticks."""
 
+import logging
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ticktrim.bundle.manifest import version_of
+from ticktrim.bundle.manifest import Calls, version_of
 from ticktrim.bundle.store import MODEL, read_bundle
-from ticktrim.engine.checks import as_numbers
-from ticktrim.engine.stream import Stream
+from ticktrim.engine.checks import SignalError, as_numbers
+from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.network import Network
 from ticktrim.graph.source import read_model, signature_of
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,53 +29,100 @@ class Streaming:
     streamed: tuple[str, ...]
     windowed: dict[str, str]  # layer: reason
     fallback: str | None  # why nothing streams, if so
+    answer_share: float  # of the window's multiplications, those that an answer waits for
+    state_bytes: int  # per stream
 
     def __str__(self) -> str:
         if self.fallback:
             return f"stream calls run the whole window in onnxruntime: {self.fallback}"
+        share = f"an answer waits for {self.answer_share:.1%} of the window's multiplications"
         if not self.windowed:
-            return f"all {len(self.streamed)} layers stream"
+            return f"all {len(self.streamed)} layers stream; {share}"
         name, reason = next(iter(self.windowed.items()))
-        return f"{len(self.streamed)} layers stream, {len(self.windowed)} do not ({name}: {reason})"
+        return f"{len(self.streamed)} layers stream, {len(self.windowed)} do not ({name}: {reason}); {share}"
 
 
 class Model:
-    """Build and `warm()` it on any thread; after that, use it and its streams from one thread at a time."""
+    """Any thread may call it. Each of its streams belongs to one thread at a time."""
 
-    def __init__(self, model: bytes, name: str, network: Network | None = None) -> None:
-        """`network` is the model already lowered, for callers that have it."""
+    def __init__(self, model: bytes, name: str, network: Network | None = None, *, check: bool = True) -> None:
+        """`network` is the model already lowered. Without `check`, streams are good for timing only."""
         self.name = name
         self.version = version_of(model)
         self.signature = network.signature if network else signature_of(model)
+        self._model, self._network, self._check = model, network, check
         self._dtype = np.dtype(self.signature.dtype)
         self._shape = (self.signature.window, self.signature.features)
-        self._runner = WindowRunner(model, self.signature)
 
     def predict(self, window: Any) -> np.ndarray:
         """The signal for one window, (T, features)."""
-        self._runner.window[...] = as_numbers(window, self._dtype, self._shape, "the window")
-        return self._runner.run()
+        return self._runner.predict(as_numbers(window, self._dtype, self._shape, "the window"))
 
     def stream(self) -> Stream:
-        return Stream(self.signature, self._runner)
+        """A new, empty stream for one symbol."""
+        return self._stepping[0]()
 
-    def warm(self) -> None:
-        """Builds and runs everything that the first tick would otherwise wait for."""
-        for _ in range(3):
-            self._runner.run_unchecked()
-
-    def touch(self) -> None:
-        """Keeps the answer's weights and code in cache. Changes no stream."""
-        self._runner.run_unchecked()
+    @property
+    def streaming(self) -> Streaming:
+        return self._stepping[1]
 
     @property
     def state_bytes(self) -> int:
         """The memory that each stream holds."""
-        return 2 * self._shape[0] * self._shape[1] * self._dtype.itemsize
+        return self.streaming.state_bytes
 
-    @property
-    def streaming(self) -> Streaming:
-        return Streaming((), {}, "no step has been planned")
+    def warm(self, calls: Calls | None = None) -> None:
+        """Builds and runs all that the first call of this kind, or of either, would otherwise wait for."""
+        for _ in range(3):
+            if calls != "stream":
+                self.touch("window")
+            if calls != "window":
+                self.touch("stream")
+
+    def touch(self, calls: Calls = "stream") -> None:
+        """Answers a made-up call, to keep an answer's weights and code in cache. Changes no stream."""
+        with suppress(SignalError):
+            if calls == "window":
+                self.predict(self._rows[: self.signature.window])
+            else:
+                self._spare.push(self._rows[self._spare.seen % len(self._rows)])
+
+    @cached_property
+    def _runner(self) -> WindowRunner:
+        return WindowRunner(self._model, self.signature)
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        """Made-up ticks. They vary, since an answer skips the weights that meet a zero."""
+        shape = (max(self.signature.window, 64), self.signature.features)
+        return np.random.default_rng(0).standard_normal(shape).astype(self._dtype)
+
+    @cached_property
+    def _spare(self) -> Stream:
+        stream = self.stream()
+        stream.prime(self._rows)
+        stream.answer_only()
+        return stream
+
+    @cached_property
+    def _stepping(self) -> tuple[Callable[[], Stream], Streaming]:
+        # Here, so that window calls never wait for numba.
+        from ticktrim.engine.streaming import NoStepError, build_step, check_step, windowed_layers
+        from ticktrim.graph.lower import lower
+
+        network, self._network = self._network or lower(self._model), None
+        windowed = windowed_layers(network)
+        try:
+            step = build_step(network, windowed)
+            if self._check:
+                check_step(step, network, self._runner)
+        except NoStepError as error:
+            if not windowed:
+                log.warning("%s runs the whole window for each tick: %s", self.name, error)
+            report = Streaming((), windowed, str(error), 1.0, self._shape[0] * self._shape[1] * self._dtype.itemsize)
+            return partial(WindowStream, self.signature, self._runner), report
+        streamed = tuple(layer.name for layer in network.needed([network.output]) if layer.name not in windowed)
+        return step.new_stream, Streaming(streamed, windowed, None, step.answer_share, step.state_bytes)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

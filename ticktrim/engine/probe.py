@@ -13,6 +13,7 @@ from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
 from ticktrim.engine.scheduler import Scheduler
 from ticktrim.errors import InputError
+from ticktrim.graph.runtime import denormals_off
 
 ROUND_TICKS = 200  # enough for a p99, short enough that a noisy moment spoils few rounds
 MIN_ROUNDS = 3
@@ -83,12 +84,13 @@ class _Feed:
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """As in the server, no garbage collection lands on a tick."""
+def _as_in_service() -> Iterator[None]:
+    """No garbage collection lands on a tick, and denormals cost nothing."""
     enabled = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with denormals_off():
+            yield
     finally:
         if enabled:
             gc.enable()
@@ -116,7 +118,7 @@ def compare(
     feeds = [_Feed(model, rows, calls) for model in models]
     rounds: list[list[tuple[float, float, float]]] = []
     deadline = perf_counter() + seconds * len(models)
-    with _no_collection():
+    with _as_in_service():
         while len(rounds) < MIN_ROUNDS or perf_counter() < deadline:
             if gaps_s is None:
                 gaps = np.minimum(random.exponential(1 / rate_hz, ticks), LONGEST_GAP_S)
@@ -142,7 +144,7 @@ def hot(models: Sequence[Model], rows: np.ndarray, calls: Calls) -> list[tuple[f
     """Each model's time to answer and whole work per tick, in µs, back to back: for ranking, not verdicts."""
     feeds = [_Feed(model, rows, calls) for model in models]
     best = np.full((len(models), 2), np.inf)
-    with _no_collection():
+    with _as_in_service():
         for _ in range(HOT_ROUNDS):
             for feed, figures in zip(feeds, best, strict=True):
                 times: list[tuple[float, float]] = []

@@ -1,5 +1,6 @@
 """One symbol's ticks, and the signal for each."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -9,49 +10,88 @@ from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.signature import Signature
 
 
-class Stream:
-    """Made by `Model.stream()`. Use a model and its streams from one thread at a time."""
+class Stream(ABC):
+    """Made by `Model.stream()`. Its state is its last T ticks: all else is rebuilt from those."""
 
-    def __init__(self, signature: Signature, runner: WindowRunner) -> None:
-        self._runner = runner
-        self._window = signature.window
-        self._rows = np.zeros((2 * signature.window, signature.features), signature.dtype)
-        self.seen = 0  # ticks since the last reset, primed ones included
+    _ring: np.ndarray  # (T, features), with tick n in row n mod T
 
+    @property
+    @abstractmethod
+    def seen(self) -> int:
+        """Ticks since the last reset, counting those that `prime` kept."""
+
+    @abstractmethod
     def push(self, tick: Any) -> np.ndarray | None:
-        """The signal for the window that this tick ends, or None until that window is full."""
-        row = as_numbers(tick, self._rows.dtype, self._rows.shape[1:], "the tick")
-        place = self.seen % self._window
-        self._rows[place] = self._rows[place + self._window] = row
-        self.seen += 1
-        if self.seen < self._window:
-            return None
-        self._runner.window[...] = self._rows[place + 1 : place + 1 + self._window]
-        return self._runner.run()
+        """The signal for the window that this tick ends, or None until that window is full.
+
+        After an `InputError` the tick has not entered the window; after a `SignalError` it has.
+        """
+
+    @abstractmethod
+    def work(self, slice_us: float) -> int:
+        """Does about `slice_us` of the between-tick work, most urgent first.
+
+        Returns how many answers can come before one has to wait for the rest, or -1 if nothing is left.
+        """
+
+    @property
+    @abstractmethod
+    def behind(self) -> int:
+        """How many ticks still have work left over."""
+
+    @abstractmethod
+    def _restart(self, seen: int) -> None:
+        """Forgets all but the first `seen` rows of the ring."""
 
     def prepare(self) -> None:
         """Does all the between-tick work now, so that the next push is quickest."""
+        self.work(float("inf"))
+
+    def answer_only(self) -> None:
+        """Drops all left-over work from now on. The signals may then be wrong, but cost what real ones do."""
+        self.prepare()
+
+    def reset(self) -> None:
+        self._restart(0)
+
+    def ticks(self) -> np.ndarray:
+        """A copy of the last T ticks, or of all if there are fewer, oldest first."""
+        seen, window = self.seen, len(self._ring)
+        return np.concatenate((self._ring[seen % window : min(seen, window)], self._ring[: seen % window]))
+
+    def prime(self, ticks: Any) -> None:
+        """Starts again from this history, (n, features), and leaves the work on it for later.
+
+        Bad history changes nothing.
+        """
+        rows = as_numbers(ticks, self._ring.dtype, (None, self._ring.shape[1]), "the history")[-len(self._ring) :]
+        self._ring[: len(rows)] = rows
+        self._restart(len(rows))
+
+
+class WindowStream(Stream):
+    """For a model that has no per-tick step: every answer is a window call."""
+
+    def __init__(self, signature: Signature, runner: WindowRunner) -> None:
+        self._runner, self._seen = runner, 0
+        self._ring = np.zeros((signature.window, signature.features), signature.dtype)
+
+    @property
+    def seen(self) -> int:
+        return self._seen
+
+    def push(self, tick: Any) -> np.ndarray | None:
+        ring = self._ring
+        ring[self._seen % len(ring)] = as_numbers(tick, ring.dtype, ring.shape[1:], "the tick")
+        self._seen += 1
+        return self._runner.predict(self.ticks()) if self._seen >= len(ring) else None
 
     def work(self, slice_us: float) -> int:
-        """Does about `slice_us` of that work, most urgent first, and returns `slack`."""
         return -1
 
     @property
     def behind(self) -> int:
-        """How many ticks still have work left over."""
         return 0
 
-    def reset(self) -> None:
-        self.seen = 0
-
-    def ticks(self) -> np.ndarray:
-        """A copy of the last T ticks, or of all if there are fewer, oldest first."""
-        end = (self.seen - 1) % self._window + 1 + self._window
-        return self._rows[end - min(self.seen, self._window) : end].copy()
-
-    def prime(self, ticks: Any) -> None:
-        """Starts again from this history, (n, features). Bad history changes nothing."""
-        rows = as_numbers(ticks, self._rows.dtype, (None, self._rows.shape[1]), "the history")
-        rows = rows[-self._window :]
-        self.seen = len(rows)
-        self._rows[: self.seen] = self._rows[self._window : self._window + self.seen] = rows
+    def _restart(self, seen: int) -> None:
+        self._seen = seen

@@ -1,39 +1,53 @@
-"""A whole window through onnxruntime, with buffers bound once."""
+"""onnxruntime on whole windows, with buffers bound once."""
 
 import math
+import threading
+from collections.abc import Mapping
 
 import numpy as np
-import onnxruntime
+from onnxruntime import OrtValue
 
 from ticktrim.engine.checks import SignalError
 from ticktrim.graph.runtime import session
 from ticktrim.graph.signature import Signature
 
 
-class WindowRunner:
-    """Fill `window`, then `run()`."""
+class BoundSession:
+    """Reads the `inputs` arrays in place. Hold `lock` from filling them until `signal()` returns."""
 
-    def __init__(self, model: bytes, signature: Signature) -> None:
+    def __init__(self, model: bytes, inputs: Mapping[str, np.ndarray], output: str, shape: tuple[int, ...]) -> None:
+        self.lock = threading.Lock()
         self._session = session(model)
-        batch = signature.batch if isinstance(signature.batch, int) else 1
-        shape = signature.arrange(np.empty((batch, signature.window, signature.features))).shape
-        self._input = np.zeros(shape, signature.dtype)
-        # A model exported with a fixed batch of several gets the window in each of its rows.
-        self.window = signature.arrange(self._input) if self._input.ndim == 3 else self._input[:, 0]
-        first = self._session.run([signature.output_name], {signature.input_name: self._input})[0]
-        self._output = np.zeros_like(first)
-        self._signal = self._output.reshape(batch, *signature.signal_shape)[0, ...]
-        self._flat = self._signal.reshape(-1)
-        self._values = [onnxruntime.OrtValue.ortvalue_from_numpy(a) for a in (self._input, self._output)]
+        result = np.zeros_like(self._session.run([output], inputs)[0])
+        self._flat = result.reshape(-1)[: math.prod(shape)]
+        self._signal = self._flat.reshape(shape)
         self._binding = self._session.io_binding()
-        self._binding.bind_ortvalue_input(signature.input_name, self._values[0])
-        self._binding.bind_ortvalue_output(signature.output_name, self._values[1])
+        self._arrays = inputs  # the binding holds addresses, not references
+        for name, array in inputs.items():
+            self._binding.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(array))
+        self._binding.bind_ortvalue_output(output, OrtValue.ortvalue_from_numpy(result))
 
-    def run_unchecked(self) -> None:
+    def run(self) -> None:
         self._session.run_with_iobinding(self._binding)
 
-    def run(self) -> np.ndarray:
+    def signal(self) -> np.ndarray:
         self._session.run_with_iobinding(self._binding)
-        if not math.isfinite(sum(self._flat.tolist())):
+        # Python sums a few numbers sooner than numpy checks them.
+        if not (math.isfinite(sum(self._flat.tolist())) if len(self._flat) < 64 else np.isfinite(self._flat).all()):
             raise SignalError
         return self._signal.copy()
+
+
+class WindowRunner(BoundSession):
+    """The model as it was given. One with a fixed batch of several gets the window in each of its rows."""
+
+    def __init__(self, model: bytes, signature: Signature) -> None:
+        batch = signature.batch if isinstance(signature.batch, int) else 1
+        given = signature.arrange(np.zeros((batch, signature.window, signature.features), signature.dtype)).copy()
+        super().__init__(model, {signature.input_name: given}, signature.output_name, signature.signal_shape)
+        self._windows = signature.arrange(given) if given.ndim == 3 else given[:, 0]
+
+    def predict(self, window: np.ndarray) -> np.ndarray:
+        with self.lock:
+            self._windows[...] = window
+            return self.signal()

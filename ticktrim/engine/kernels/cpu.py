@@ -1,0 +1,15 @@
+"""What the CPU that numba compiles for can do. It decides speed, never results' meaning."""
+
+import llvmlite.binding
+from numba.core import codegen, config
+
+_features = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
+_flags = set(_features.split(","))
+
+X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
+AVX512 = "+avx512f" in _flags
+VNNI = "+avx512vnni" in _flags
+
+# A product's tile of sums must fit the registers: at most this many rows, vectors across, and both.
+TILE_ROWS, TILE_VECTORS, TILE_SUMS = (6, 5, 25) if AVX512 else (6, 2, 6)
+PRODUCTS_PER_NS = 100 if AVX512 else 40  # roughly: it only sizes slices

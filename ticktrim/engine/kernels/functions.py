@@ -1,0 +1,89 @@
+"""Functions of a vector. The float32 ones are accurate to a few units in the last place."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ticktrim.engine.kernels.code import DOUBLES, FLOATS, WORDS, Value
+
+_ROUNDER = 1.5 * 2**23  # adding this leaves a float32's nearest integer in its low bits
+_LN2_HIGH = 355 / 512  # few enough bits that its multiples are exact
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest power first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.times_plus(x, coefficient)
+    return total
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """(2ⁿ, p) with eˣ = 2ⁿ × (1 + p), for x from −88, where 2ⁿ is 0, to 89, where it is infinite."""
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER + 127)
+    n = shifted - (_ROUNDER + 127)
+    rest = n.times_plus(_LN2_HIGH - math.log(2), n.times_plus(-_LN2_HIGH, x))
+    power = (shifted.convert("bitcast", WORDS) << 23).convert("bitcast", FLOATS)
+    series = _polynomial(rest, [1 / math.factorial(k) for k in range(2, 8)])
+    return power, (rest * rest).times_plus(series, rest)
+
+
+def exp(x: Value) -> Value:
+    if x.type == DOUBLES:
+        return x.apply("exp")
+    power, part = _exp_parts(x.at_least(-88.0).at_most(89.0))
+    return power * (part + 1.0)
+
+
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (exp(0.0 - x) + 1.0)
+
+
+def tanh(x: Value) -> Value:
+    if x.type == DOUBLES:
+        return x.apply("tanh")
+    # From e²ˣ − 1 without the subtraction, so that small values keep their digits.
+    power, part = _exp_parts((x + x).at_least(-20.0).at_most(20.0))
+    grown = power.times_plus(part, power - 1.0)
+    return grown / (grown + 2.0)
+
+
+def erf(x: Value) -> Value:
+    """Abramowitz and Stegun's formula 7.1.26, whose absolute error is below 1.5e-7."""
+    t = 1.0 / x.apply("fabs").times_plus(0.3275911, 1.0)
+    tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    return (1.0 - tail * exp(0.0 - x * x)).apply("copysign", x)
+
+
+def _gelu_tanh(x: Value) -> Value:
+    return x * sigmoid(x * (x * x).times_plus(0.044715, 1.0) * math.sqrt(8 / math.pi))
+
+
+# Each takes a vector and up to three parameters.
+ELEMENTWISE: dict[str, Callable[..., Value]] = {
+    "relu": lambda x, *_: x.at_least(0.0),
+    "leaky_relu": lambda x, slope, *_: (x < 0.0).where(x * slope, x),
+    "elu": lambda x, scale, *_: (x < 0.0).where((exp(x) - 1.0) * scale, x),
+    "clip": lambda x, floor, ceiling, _: x.at_least(floor).at_most(ceiling),
+    "tanh": lambda x, *_: tanh(x),
+    "sigmoid": lambda x, *_: sigmoid(x),
+    "gelu": lambda x, *_: x * erf(x * math.sqrt(0.5)).times_plus(0.5, 0.5),
+    "gelu_tanh": lambda x, *_: _gelu_tanh(x),
+    "erf": lambda x, *_: erf(x),
+    "softplus": lambda x, *_: x.at_least(0.0) + (exp(0.0 - x.apply("fabs")) + 1.0).apply("log"),
+    "exp": lambda x, *_: exp(x),
+    "log": lambda x, *_: x.apply("log"),
+    "sqrt": lambda x, *_: x.apply("sqrt"),
+    "abs": lambda x, *_: x.apply("fabs"),
+    "sign": lambda x, *_: (x > 0.0).where(1.0, (x < 0.0).where(-1.0, x)),
+    "reciprocal": lambda x, *_: 1.0 / x,
+    "round": lambda x, scale, low, high: (x / scale).at_least(low).at_most(high).apply("rint") * scale,
+}
+
+PAIRWISE: dict[str, Callable[[Value, Value], Value]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "min": lambda a, b: b.differs(b).where(b, a.at_most(b)),
+    "max": lambda a, b: b.differs(b).where(b, a.at_least(b)),
+}

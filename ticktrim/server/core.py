@@ -5,7 +5,6 @@ import gc
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from time import monotonic, perf_counter_ns, time_ns
 
@@ -34,9 +33,7 @@ HEARTBEAT_S = 0.05
 class Core:
     """Make it and use it on the serving loop."""
 
-    def __init__(
-        self, model: Model, limits: Limits, helper: Executor, scheduler: Scheduler, stay_hot: bool = False
-    ) -> None:
+    def __init__(self, model: Model, limits: Limits, scheduler: Scheduler, stay_hot: bool = False) -> None:
         self.name = model.name
         self.limits = limits
         self.budget_us: float | None = None
@@ -48,7 +45,7 @@ class Core:
         self.draining = False
         self.make_room: Callable[[], None] | None = None
         self.describe_control: Callable[[], pb.Control] | None = None
-        self._helper, self._scheduler, self._stay_hot = helper, scheduler, stay_hot
+        self._scheduler, self._stay_hot = scheduler, stay_hot
         self._bounds: np.ndarray | None = None
         self._rebuild: Rebuild | None = None
         self._swapping = asyncio.Lock()
@@ -64,12 +61,7 @@ class Core:
         """The signal, or None while the window fills. Sets `symbol.flags`."""
         flags = 0
         if symbol.sequence and sequence != symbol.sequence + 1:
-            if sequence <= symbol.sequence:
-                raise Refusal(
-                    "sequence",
-                    f"sequence number {sequence} does not follow {symbol.sequence}: "
-                    "send a higher one, or reset the symbol",
-                )
+            symbol.check_order(sequence)
             flags = GAP
         stream = symbol.stream
         overflow = None
@@ -178,8 +170,8 @@ class Core:
         return None if newest is None else newest.astype(self.model.signature.dtype)
 
     async def load(self, model: bytes) -> Model:
-        """Builds and warms a model on the helper thread."""
-        return await asyncio.get_running_loop().run_in_executor(self._helper, warmed, model, self.name)
+        """Builds and warms a model on a helper thread."""
+        return await asyncio.to_thread(warmed, model, self.name)
 
     def check(self, signature: Signature) -> None:
         """Refuses a model that clients could not take for the one in service."""

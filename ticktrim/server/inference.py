@@ -193,7 +193,8 @@ class Inference:
         symbol = self._sequences.use(key, owner)
         try:
             if len(rows) > 1:
-                core.prime(symbol, rows[:-1], 0, 0)
+                symbol.check_order(number)
+                core.prime(symbol, rows[:-1], symbol.sequence, 0)
             return core.push(symbol, rows[-1], number, event_time_ns), symbol.flags
         finally:
             if parameters.get("sequence_end"):

@@ -73,16 +73,21 @@ class Tls:
     key: Path
     client_ca: Path | None  # clients must show a certificate that this authority signed
 
-    def credentials(self) -> grpc.ServerCredentials:
-        try:  # gRPC would only say that it cannot bind
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    def context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
             context.load_cert_chain(self.certificate, self.key, password="")
             if self.client_ca:
                 context.load_verify_locations(self.client_ca)
+                context.verify_mode = ssl.CERT_REQUIRED
         except OSError as error:
             raise InputError(
                 f"cannot use the TLS files ({error}): give PEM certificates and the matching, unencrypted key"
             ) from None
+        return context
+
+    def credentials(self) -> grpc.ServerCredentials:
+        self.context()  # says what is wrong with the files, where gRPC would only say that it cannot bind
         return grpc.ssl_server_credentials(
             [(self.key.read_bytes(), self.certificate.read_bytes())],
             self.client_ca.read_bytes() if self.client_ca else None,

@@ -5,24 +5,26 @@ import logging
 import secrets
 import signal
 import time
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import grpc
 import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from prometheus_client import Info, start_http_server
+from prometheus_client import Info
 
 from ticktrim.bundle.store import read_bundle
 from ticktrim.engine.scheduler import Scheduler
 from ticktrim.errors import InputError
+from ticktrim.graph.runtime import denormals_off
 from ticktrim.graph.source import read_model
 from ticktrim.server import host, inference
 from ticktrim.server.control.loop import Control, Settings
 from ticktrim.server.core import Core, warmed
+from ticktrim.server.exporter import export
 from ticktrim.server.limits import Limits
 from ticktrim.server.listen import Address, Doors
 from ticktrim.server.signals import signal_service
@@ -54,16 +56,17 @@ def serve(options: Options) -> None:
     logging.getLogger("ticktrim").setLevel(logging.INFO)
     cores = host.share_cores(options.cpu)
     host.become_serving_thread(cores)
-    with ThreadPoolExecutor(1, "helper", host.become_helper_thread, (cores,)) as helper:
-        uvloop.run(_serve(options, cores, helper))
+    with denormals_off():
+        uvloop.run(_serve(options, cores))
 
 
-async def _serve(options: Options, cores: host.Cores, helper: Executor) -> None:
-    stop = asyncio.Event()
+async def _serve(options: Options, cores: host.Cores) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    loop.set_default_executor(ThreadPoolExecutor(4, "helper", host.become_helper_thread, (cores,)))
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        loop.add_signal_handler(number, stop.set)
     credentials = options.doors.tls.credentials() if options.doors.tls else None
-    core, control = _load(options, cores, helper)
+    core, control = _load(options, cores)
     server, checks = await _grpc_server(core)
     addresses = [_bind(server, address, credentials) for address in options.doors.grpc]
     lines = [f"listening on {address}" for address in addresses]
@@ -75,7 +78,8 @@ async def _serve(options: Options, cores: host.Cores, helper: Executor) -> None:
         health_pb2_grpc.add_HealthServicer_to_server(checks, servers[1])
         lines.append(f"health on {_bind(servers[1], options.doors.health, None)}")
     if options.doors.metrics:
-        lines.append(f"metrics on {helper.submit(_export, core, options.doors).result()}")
+        _, url = await asyncio.to_thread(export, core.registry, options.doors.metrics, options.doors.metrics_tls)
+        lines.append(f"metrics on {url}")
     host.take_over_garbage_collection()
     await asyncio.gather(*(server.start() for server in servers))
     tasks = [asyncio.create_task(work) for work in (stop.wait(), core.keep_house())]
@@ -96,7 +100,7 @@ async def _serve(options: Options, cores: host.Cores, helper: Executor) -> None:
         await asyncio.gather(*(server.stop(0.1) for server in servers))
 
 
-def _load(options: Options, cores: host.Cores, helper: Executor) -> tuple[Core, Control | None]:
+def _load(options: Options, cores: host.Cores) -> tuple[Core, Control | None]:
     bundle = read_bundle(options.path) if options.path.is_dir() else None
     if bundle is None and (options.prometheus or options.state):
         raise InputError("--prometheus and --state need a bundle: serve one that compress wrote, or drop them")
@@ -117,7 +121,7 @@ def _load(options: Options, cores: host.Cores, helper: Executor) -> tuple[Core, 
         model = warmed(control.first_model, bundle.name)
     else:
         model = warmed(read_model(options.path), options.path.stem)
-    core = Core(model, options.limits, helper, Scheduler(options.slice_us), options.stay_hot)
+    core = Core(model, options.limits, Scheduler(options.slice_us), options.stay_hot)
     Info("ticktrim_replica", "This process.", registry=core.registry).info({"replica": replica})
     if options.budget_us:
         core.set_budget(options.budget_us)
@@ -159,17 +163,6 @@ def _bind(server: grpc.aio.Server, address: Address, credentials: grpc.ServerCre
     except RuntimeError:
         raise InputError(f"cannot listen on {address}: choose another address") from None
     return address if address.port is None else replace(address, port=port)
-
-
-def _export(core: Core, doors: Doors) -> str:
-    """Starts the metrics server and returns its URL. Its threads take after the one that calls this."""
-    address, tls = doors.metrics, doors.metrics_tls
-    assert address is not None and address.port is not None
-    files: dict[str, Any] = {}
-    if tls:
-        files = {"certfile": tls.certificate, "keyfile": tls.key, "client_cafile": tls.client_ca}
-    http, _ = start_http_server(address.port, address.host, core.registry, client_auth_required=bool(tls), **files)
-    return f"{'https' if tls else 'http'}://{replace(address, port=http.server_port)}/metrics"
 
 
 async def _drain(core: Core) -> None:

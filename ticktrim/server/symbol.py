@@ -1,6 +1,7 @@
 """One symbol of one client."""
 
 from ticktrim.engine.stream import Stream
+from ticktrim.server.limits import Refusal
 
 
 class Symbol:
@@ -13,3 +14,10 @@ class Symbol:
         self.event_time_ns = 0
         self.flags = 0  # of its newest tick
         self.restarts = 0  # how often its window was replaced instead of moved on
+
+    def check_order(self, sequence: int) -> None:
+        if self.sequence and sequence <= self.sequence:
+            raise Refusal(
+                "sequence",
+                f"sequence number {sequence} does not follow {self.sequence}: send a higher one, or reset the symbol",
+            )

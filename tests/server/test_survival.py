@@ -1,0 +1,30 @@
+"""benchmarks/survival.py, small."""
+
+from benchmarks.survival import crowd, rubbish, soak
+from tests.server.harness import wait_until
+from tests.server.models import lstm
+
+
+def test_a_flooder_and_a_deaf_client_stop_nobody(lstm_server):
+    wait_until(lambda: lstm_server.metric("ticktrim_streams") == 0)
+    result = crowd(lstm_server, lstm(), streams=200, seconds=2)
+    assert (result["streams"], result["wrong"]) == (202, 0)
+    assert max(result["memory_mb"]) - result["memory_mb"][0] < 30
+    wait_until(lambda: lstm_server.metric("ticktrim_symbols") == 0)
+
+
+def test_no_reply_is_wrong_or_missing_in_a_soak(lstm_server):
+    result = soak(lstm_server, lstm(), ticks=20_000)
+    assert (result["wrong"], result["missing"]) == (0, 0)
+
+
+def test_the_soak_notices_another_models_signals(lstm_server):
+    assert soak(lstm_server, lstm(seed=1), ticks=500)["wrong"] == 150
+
+
+def test_every_bad_message_gets_an_error_and_changes_no_signal(lstm_server):
+    before = lstm_server.metric("ticktrim_errors_total")
+    result = rubbish(lstm_server, lstm(), count=1000)
+    assert (result["unclear"], result["wrong"], len(result["kinds"])) == ([], 0, 22)
+    assert lstm_server.metric("ticktrim_errors_total") == before + 1000
+    assert "Traceback" not in lstm_server.output()

@@ -1,0 +1,36 @@
+"""The metrics port."""
+
+import socket
+import threading
+from dataclasses import replace
+from socketserver import ThreadingMixIn
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+
+from prometheus_client import CollectorRegistry, make_wsgi_app
+
+from ticktrim.server.listen import Address, Tls
+
+
+class _Handler(WSGIRequestHandler):
+    timeout = 10  # seconds: prometheus_client's own server waits for a silent caller for ever
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def export(registry: CollectorRegistry, address: Address, tls: Tls | None) -> tuple[WSGIServer, str]:
+    """Starts the server and returns it with its URL. Its threads take after the one that calls this."""
+
+    class Server(ThreadingMixIn, WSGIServer):
+        daemon_threads = True
+        address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+
+        def handle_error(self, *_: object) -> None:
+            """A caller that hung up, or had no certificate."""
+
+    server = Server((address.host, address.port or 0), _Handler)
+    server.set_app(make_wsgi_app(registry))
+    if tls:  # each handshake runs in its caller's thread, so that a slow one holds up no other
+        server.socket = tls.context().wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+    threading.Thread(target=server.serve_forever, args=(60,), name="metrics", daemon=True).start()
+    return server, f"{'https' if tls else 'http'}://{replace(address, port=server.server_port)}/metrics"

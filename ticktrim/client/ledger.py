@@ -132,9 +132,9 @@ class Ledger:
             window, pushed = request.window, request.action == _PUSH
             with np.errstate(over="ignore"):
                 finite = np.isfinite(np.frombuffer(request.rows, self.dtype).astype(np.float32)).all()
-            if finite and not (pushed and 0 < request.sequence <= window.sequence):
+            if finite and not (pushed and window.sequence and request.sequence <= window.sequence):
                 timed = request.event_time_ns and window.event_time_ns and self.model.HasField("break_s")
-                pause_s = abs(request.event_time_ns - window.event_time_ns) / 1e9
+                pause_s = (request.event_time_ns - window.event_time_ns) / 1e9
                 self._enter(request, bool(timed) and pause_s > self.model.break_s)
 
     def accept(self, model: pb.Description) -> None:
@@ -150,10 +150,8 @@ class Ledger:
             if restarted:
                 window.rows.clear()
             window.rows.append(rows)
-            window.sequence = request.sequence or window.sequence
-            window.event_time_ns = request.event_time_ns or window.event_time_ns
         elif request.action == _PRIME:
             size = self.model.features * self.dtype.itemsize
             window.rows.clear()
             window.rows.extend(rows[start : start + size] for start in range(0, len(rows), size))
-            window.sequence, window.event_time_ns = request.sequence, request.event_time_ns
+        window.sequence, window.event_time_ns = request.sequence, request.event_time_ns

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ticktrim.bundle.manifest import Latency, Rung, version_of
-from ticktrim.compression import precision
 from ticktrim.compression.criteria import Criterion
 from ticktrim.compression.evidence import mixers
 from ticktrim.compression.goal import Stopwatch, as_model, check_choice
 from ticktrim.compression.outcome import Curve
+from ticktrim.compression.precision import Choice, Mode, Ranges, calibrate, choose, precision_of, quantize
 from ticktrim.compression.pruner import HISTORY, Pruner, Widths
 from ticktrim.compression.samples import Sample
 from ticktrim.compression.search import Allocation, Plan, Search
@@ -26,12 +26,12 @@ _LEAST_PRICE = 0.004
 class Method:
     """How to compress. Beside the defaults are the baselines that the benchmarks compare them with."""
 
-    precision: precision.Mode = "auto"
+    precision: Mode = "auto"
     criterion: Criterion = "refit"
     allocation: Allocation = "exact"
 
     def __post_init__(self) -> None:
-        check_choice("precision", self.precision, precision.Mode)
+        check_choice("precision", self.precision, Mode)
         check_choice("criterion", self.criterion, Criterion)
         check_choice("allocation", self.allocation, Allocation)
 
@@ -48,7 +48,7 @@ class Candidate:
 
     def rung(self, file: str, latency: Latency, test_fidelity: float) -> Rung:
         widths = {name: width for name, width in self.widths.items() if name != HISTORY}
-        precisions = {layer.name: precision.precision_of(layer) for layer in mixers(self.network)}
+        precisions = {layer.name: precision_of(layer) for layer in mixers(self.network)}
         version = version_of(self.onnx)
         return Rung(file, version, self.fidelity, test_fidelity, latency, self.widths[HISTORY], widths, precisions)
 
@@ -71,7 +71,7 @@ class Workshop:
         )
         self._quick = validation.thinned(_QUICK_WINDOWS)
         self._range_windows = pruner.windows[:: max(1, len(pruner.windows) // _QUICK_WINDOWS)]
-        self._choice: precision.Choice | None = None
+        self._choice: Choice | None = None
         self._price = _LEAST_PRICE
 
     def plans(self, share: float, most_loss: float) -> list[Plan]:
@@ -94,7 +94,7 @@ class Workshop:
         if tune and network is not self._pruner.dense:
             network = tune(network)
         choice, ranges = self._choose_precision(network, self._choice)
-        network = precision.quantize(network, choice.precisions, ranges)
+        network = quantize(network, choice.precisions, ranges)
         onnx = emit(network)
         model = Model(onnx, "candidate", network)
         candidate = Candidate(
@@ -109,10 +109,10 @@ class Workshop:
         return candidate, plan
 
     def _choose_precision(
-        self, network: Network, earlier: precision.Choice | None
-    ) -> tuple[precision.Choice, precision.Ranges]:
+        self, network: Network, earlier: Choice | None
+    ) -> tuple[Choice, Ranges]:
         """After the first time, only the layers that gained then are weighed again."""
         among = None if earlier is None else earlier.precisions
         needed = self._mode != "float" and among != {}
-        ranges = precision.calibrate(network, self._range_windows) if needed else {}
-        return precision.choose(network, ranges, self._mode, self._price, self._quick, self._stopwatch, among), ranges
+        ranges = calibrate(network, self._range_windows) if needed else {}
+        return choose(network, ranges, self._mode, self._price, self._quick, self._stopwatch, among), ranges

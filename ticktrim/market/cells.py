@@ -8,7 +8,7 @@ import polars as pl
 
 from ticktrim.errors import InputError
 from ticktrim.market.book import FIELDS
-from ticktrim.market.columns import Plan
+from ticktrim.market.plan import Plan
 from ticktrim.market.table import ROW, Table
 
 _BLOCK_CELLS = 320_000  # checked and transposed at a time, while they are in the cache
@@ -35,7 +35,7 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
             for row, column, problem in filter(None, threads.map(fill, range(0, len(frame), block_rows))):
                 raise table.bad_cell(frame[ROW][row], plan.values[column], problem)
             done += len(frame)
-            others.append(frame[[ROW, *map(str, stored)]])
+            others.append(pl.DataFrame([frame.get_column(name) for name in (ROW, *map(str, stored))]))
     if not done:
         raise InputError(f"{table.path} has 0 rows: give a file with one row per tick")
     rows.resize((done, width), refcheck=False)

@@ -9,9 +9,10 @@ import polars as pl
 from ticktrim.errors import InputError
 from ticktrim.market import layouts
 from ticktrim.market.cells import read_cells
-from ticktrim.market.columns import Plan, plan_columns
+from ticktrim.market.columns import plan_columns
 from ticktrim.market.formats import open_table
 from ticktrim.market.labels import CLASSES
+from ticktrim.market.plan import Plan
 from ticktrim.market.table import ROW, Table
 from ticktrim.market.ticks import Run, Ticks
 from ticktrim.market.times import dates_ns, is_time_of_day, nanoseconds

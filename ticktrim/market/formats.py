@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from gzip import BadGzipFile
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -19,10 +18,11 @@ import zstandard
 
 from ticktrim.errors import InputError
 from ticktrim.market.layouts import FI2010_WIDTH
+from ticktrim.market.notation import is_number
 from ticktrim.market.table import BATCH_ROWS, ROW, SAMPLE_ROWS, Table, made_up_names, open_bytes
-from ticktrim.market.text import is_number, text_table
+from ticktrim.market.text import text_table
 
-_DAMAGE = (pl.exceptions.PolarsError, dbn.DBNError, zstandard.ZstdError, zlib.error, BadGzipFile, EOFError)
+_DAMAGE = (pl.exceptions.PolarsError, dbn.DBNError, zstandard.ZstdError, zlib.error, OSError, EOFError)
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive, an Excel workbook or an .npz: unpack it, or save it as CSV or .npy",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
@@ -52,6 +52,8 @@ def open_table(path: Path) -> Iterator[Table]:
             else:
                 yield _fi2010(path, head) or text_table(path, path)
     except _DAMAGE as error:
+        if getattr(error, "errno", None):
+            raise  # from the system: the file's content is not at fault
         cause = str(error).partition("\n")[0][:200]
         raise InputError(f"{path} is damaged or cut short ({cause}): export or download it again") from None
 
@@ -110,24 +112,31 @@ def _typed_table(path: Path, names: Sequence[str] | None, frames: Iterator[pl.Da
 
     def batches(numeric: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
         types, done = sample.dtypes, 0
-        others = [str(at) for at in numeric if not (types[at].is_integer() or types[at].is_float())]
+        others = [at for at in numeric if not (types[at].is_integer() or types[at].is_float())]
         for frame in chain([first], frames):
             frame.columns = sample.columns
             frame = frame.with_row_index(ROW, done + 1)
-            yield frame.with_columns(pl.col(others).cast(pl.Float64, strict=False)) if others else frame
+            for at in others:
+                column = frame[str(at)]
+                floats = column.cast(pl.Float64, strict=False)
+                for row in (floats.is_null() & column.is_not_null()).arg_true().head(1):
+                    raise table.bad_cell(done + row + 1, at, f"{column[row]!r:.40} is not a number: correct it")
+                frame = frame.with_columns(floats)
+            yield frame
             done += len(frame)
 
     numbers = {
-        position: column.cast(pl.Float64).to_numpy()
+        position: column.cast(pl.Float64, strict=False).to_numpy()
         for position, column in enumerate(sample)
         if column.dtype.is_numeric()
         or column.dtype in (pl.Boolean, pl.Null)
-        or (column.dtype == pl.String and column.cast(pl.Float64, strict=False).count() == column.count() > 0)
+        or (column.dtype == pl.String and 2 * column.cast(pl.Float64, strict=False).count() > column.count())
     }
     # pandas numbers the columns of a bare array.
     named = names is not None and list(names) != sample.columns
     names = names if names and named else made_up_names(sample.width)
-    return Table(path, tuple(names), named, sample, numbers, batches, rows)
+    table = Table(path, tuple(names), named, sample, numbers, batches, rows)
+    return table
 
 
 def _dbn(path: Path, scratch: Path) -> Table:

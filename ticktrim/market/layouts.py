@@ -63,9 +63,9 @@ SYMBOLS = (
 )
 VENUES = ("exchange", "venue", "market", "publisherid")
 LABELS = ("label", "labels", "target", "y", "class")
-INDEXES = (
-    *("", "unnamed", "index", "indexlevel", "idx", "id", "row", "rowid", "rownr", "rownum", "rownumber"),
-    *("no", "nr", "seq", "seqno", "seqnum", "sequence"),
+INDEX = re.compile(
+    r"|#|unnamed: ?\d+|__index_level_\d+__|index|idx|id|n[or]\.?|(row|seq|sequence)[ _]?(id|n[or]|num|number)?",
+    re.IGNORECASE,
 )
 # A column with one of these words in its name tells the time or the future.
 TIME_WORDS = {"time", "timestamp", "datetime", "date", "ts", "epoch"}

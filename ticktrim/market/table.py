@@ -31,6 +31,9 @@ class Table:
     expected_rows: int  # exact where the format says, otherwise an estimate
     row_word: str = "row"
 
+    def title(self, column: int) -> str:
+        return self.names[column] or f"column {column + 1}"
+
     def bad_cell(self, row: int, column: int, problem: str) -> InputError:
         return InputError(f"{self.path}, {self.row_word} {row}, column {column + 1} ({self.names[column]}): {problem}")
 

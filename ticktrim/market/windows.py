@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ def split(ticks: Ticks, window: int, gap: int | None = None) -> Splits:
     ends: tuple[list[np.ndarray], ...] = ([], [], [])
     for _, start, stop in ticks.runs:
         edges = start + np.searchsorted(part_of[start:stop], np.arange(4, dtype=np.int8))
-        for part, (first, last) in enumerate(zip(edges[:-1], edges[1:], strict=True)):
+        for part, (first, last) in enumerate(pairwise(edges)):
             ends[part].append(np.arange(first + window - 1, last - (gap if last < stop else 0)))
     splits = Splits(*(Windows(ticks, window, np.concatenate(part)) for part in ends))
     if not all(splits):

@@ -1,0 +1,78 @@
+"""Finds the columns that are about a tick and not part of it: its time, symbol, label and index."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ticktrim.market import layouts, times
+from ticktrim.market.layouts import Layout, letters, words
+from ticktrim.market.plan import Plan
+from ticktrim.market.table import Table
+from ticktrim.market.ticks import abridged
+
+Columns = dict[int, str]  # position: name, after --columns
+_KEEP = "(--columns NAME=feature keeps a column as a feature)"
+
+
+def take_bookkeeping(table: Table, plan: Plan, free: Columns, vendor: Layout | None) -> None:
+    """Moves such columns from `free` to the plan. Where several could serve, one that the user named wins."""
+    for at in list(free):
+        if not free[at] and not table.sample.to_series(at).count():
+            del free[at]  # left by a trailing separator
+    _take_clock(table, plan, free, vendor)
+    plan.symbols = _pop(free, _spelt(table, free, layouts.SYMBOLS))
+    plan.venues = _pop(free, (at for at in _spelt(table, free, layouts.VENUES) if vendor or at not in table.numbers))
+    labels = _spelt(table, free, layouts.LABELS) or _mentioning(free, layouts.LABEL_WORDS)
+    if labels and (len(labels) == 1 or free[labels[0]].lower() in layouts.LABELS):
+        plan.labels = _pop(free, labels[:1])
+    if vendor:
+        return  # its other columns are known, and only its book is used
+    suspects = {
+        "labels": _mentioning(free, layouts.LABEL_WORDS),
+        "times": _mentioning(free, layouts.TIME_WORDS),
+        "an index": [at for at, name in free.items() if _is_index(name, table.numbers.get(at))],
+    }
+    for kind, positions in suspects.items():
+        if left := _pop(free, positions):
+            plan.notes.append(f"left out, as {kind}: {abridged([table.title(at) for at in left])} {_KEEP}")
+
+
+def _take_clock(table: Table, plan: Plan, free: Columns, vendor: Layout | None) -> None:
+    plan.date = next(iter(_pop(free, _spelt(table, free, layouts.DATES))), None)
+    spellings = [vendor.time, *layouts.TIMES] if vendor and vendor.time else layouts.TIMES
+    unitless = {at: "".join(words(name)[:-1]) for at, name in free.items() if times.unit_in_name(name)}
+    clocks = _spelt(table, free | {at: name for at, name in unitless.items() if name}, spellings)
+    if not clocks:
+        unknown = (at for at, name in free.items() if not layouts.book_cell(name))
+        clocks = [at for at in unknown if times.looks_like_times(table, at)][:1]
+        plan.notes += [f"{table.title(at)} is taken for the time {_KEEP}" for at in clocks]
+    if clocks:
+        plan.time, plan.time_unit_ns = clocks[0], times.unit_in_name(free[clocks[0]])
+    _pop(free, clocks)
+
+
+def _spelt(table: Table, free: Columns, spellings: Sequence[str]) -> list[int]:
+    """The columns that have one of these names, best first."""
+    ranked = list(map(letters, spellings))
+    found = [at for at, name in free.items() if letters(name) in ranked and not re.search(r"\d", name)]
+    return sorted(found, key=lambda at: (free[at] in table.names[at], ranked.index(letters(free[at]))))
+
+
+def _mentioning(free: Columns, telling: set[str]) -> list[int]:
+    return [at for at, name in free.items() if telling.intersection(words(name))]
+
+
+def _pop(free: Columns, positions: Iterable[int]) -> list[int]:
+    return [at for at in list(positions) if free.pop(at, None) is not None]
+
+
+def _is_index(name: str, values: np.ndarray | None) -> bool:
+    """By its name or, whatever it is called, by being a row counter or a sequence number."""
+    if layouts.INDEX.fullmatch(name.strip()):
+        return True
+    if values is None or len(values) < 3 or layouts.book_cell(name):
+        return False
+    steps = np.diff(values)
+    counts_rows = values[0] in (0, 1) and (steps == 1).all()
+    return bool(counts_rows or (len(steps) >= 30 and (steps > 0).all() and (values % 1 == 0).all()))

@@ -15,13 +15,10 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
-    os.nice(19)
-    if sys.platform == "linux":
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the parent's
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
-    # Imported only now, so that loading them is low-priority work and cannot outlive the parent.
+    # Imported only now, so that loading them cannot outlive the parent.
     from ticktrim import jobs
     from ticktrim.bundle.store import Bundle
     from ticktrim.compression.live import LiveWindows

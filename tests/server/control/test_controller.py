@@ -113,6 +113,21 @@ def test_returns_to_a_chosen_model_that_always_ran_above_the_aim():
     assert run.controller.current is CHOSEN
 
 
+def test_a_server_that_starts_under_pressure_also_returns():
+    run = Run()
+    run.live(60, lambda cost_us: {"p99_us": 2 * cost_us + 30})
+    run.live(20, lambda cost_us: {"p99_us": cost_us + 30})
+    assert run.controller.current is CHOSEN
+
+
+@pytest.mark.parametrize("factor", [1.32, 1.4, 1.5])
+def test_a_slow_drift_to_just_over_the_budget_does_not_make_it_flap(factor):
+    run = Run(noise=0.03)
+    run.live(600, lambda cost_us: {"p99_us": 1.22 * cost_us})
+    made = run.live(1500, lambda cost_us: {"p99_us": factor * cost_us})
+    assert sum(rung is CHOSEN for _, _, rung in made) <= 2
+
+
 def test_never_climbs_past_the_chosen_model():
     assert Run().live(600, lambda cost_us: {"p99_us": cost_us / 10}) == []
 
@@ -151,7 +166,7 @@ def test_never_uses_a_rung_under_the_floor():
 def test_a_climb_that_keeps_failing_is_tried_ever_more_rarely():
     run = Run()
     made = run.live(3600, lambda cost_us: {"p99_us": cost_us if cost_us < 200 else 1000})
-    assert 2 <= sum(rung is CHOSEN for _, _, rung in made) <= 9
+    assert 1 <= sum(rung is CHOSEN for _, _, rung in made) <= 9
     assert run.controller.current is not CHOSEN
 
 

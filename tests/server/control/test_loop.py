@@ -102,7 +102,7 @@ def test_steps_down_under_pressure_and_climbs_back_with_one_core(bundle):
         async with running(path, cores=host.Cores(CORES.serving, frozenset())) as replica:
             assert "uses the ladder alone" in replica.lines[-1]
             replica.slowdown = 2
-            await until(lambda: replica.actions() == ["step"])
+            await until(lambda: replica.actions()[:1] == ["step"])
             await asyncio.sleep(0.5)
             assert replica.core.model.version in {rung.version for rung in manifest.ladder[2:]}
             replica.slowdown = 1

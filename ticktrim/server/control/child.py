@@ -26,6 +26,13 @@ def has_spare_core(cores: host.Cores) -> bool:
     return bool(cores.spare) and (quota == "max" or int(quota) >= 2 * int(period))
 
 
+def _lower_priority(pid: int) -> None:
+    """Idle, not merely nice: whatever else wakes on its core, such as a helper that holds the GIL, runs at once."""
+    os.setpriority(os.PRIO_PROCESS, pid, 19)
+    if sys.platform == "linux":
+        os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
+
+
 class Child:
     """Started by the first job, and again after it has died. One job at a time."""
 
@@ -61,6 +68,7 @@ class Child:
         try:
             if self._process is None:
                 self._process = self._start()
+                _lower_priority(self._process.pid)
             if cpus:
                 os.sched_setaffinity(self._process.pid, cpus)
             if self._closed:

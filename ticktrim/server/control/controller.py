@@ -16,6 +16,7 @@ MAX_LOAD = 0.9
 MAX_LAG_US = 3000.0
 SUSTAINED, OF_LAST = 4, 5  # observations
 TRIAL = 3  # observations by which a swap is judged
+NOISE = 1.1  # p99s closer than this count as alike
 HELPED = 0.75  # a step that ends over the limits must at least cut the pressure to this share
 CLIMB_WAIT_S, RETRY_WAIT_S, REPRUNE_WAIT_S = 10.0, 60.0, 30.0
 RELAPSE_S = 600.0  # a wait doubles if its cause returns this soon after it ended
@@ -82,6 +83,8 @@ class Controller:
         self._recent: deque[Observation] = deque(maxlen=OF_LAST)
         self._usual_us: deque[float] = deque(maxlen=300)  # the chosen model's p99 while all was well
         self._trial: _Trial | None = None
+        self._last_climb: Observation | None = None  # what it was based on
+        self._failed_climb: Observation | None = None
         # How latency here follows a model's measured cost: 1 in proportion, 0 not at all. Waiting for a
         # shared core does not shrink with the model, so the first guess is cautious. Swaps correct it.
         self._elasticity = 0.5
@@ -177,6 +180,8 @@ class Controller:
             rung = next((rung for rung in faster if self._predict(rung, seen) <= HEADROOM), faster[-1])
             if self.current is self._manifest.model:
                 self._climb.start(seen.at_s)
+                if self._pressure(seen) < NOISE:  # it hovers at the limit, and its trial passed by luck
+                    self._failed_climb = self._last_climb
             return self._move("step", rung, seen, self._describe(seen))
         if self.stuck == "floor_reached":
             return self._ask_to_reprune(seen)
@@ -188,13 +193,13 @@ class Controller:
         seen, previous = _typical(self._recent), trial.previous
         before, after = self._pressure(trial.before), self._pressure(seen)
         cost = math.log(self.current.latency.p99_us / previous.latency.p99_us)
-        if abs(cost) > 0.1:  # closer models differ by less than the noise
+        if abs(cost) > math.log(NOISE):
             self._elasticity = min(max(math.log(seen.p99_us / trial.before.p99_us) / cost, 0.2), 1.0)
         if before <= 1:
             if after <= 1:
                 return None
             self._climb.start(seen.at_s)
-            self._usual_us.clear()
+            self._failed_climb = trial.before
             return self._move("undo", previous, None, f"{self._describe(seen)} since the last swap")
         if after > max(1, HELPED * before):
             self._retry.start(seen.at_s)
@@ -208,6 +213,7 @@ class Controller:
             return None
         chosen = self._manifest.model
         if self._as_usual(seen):
+            self._last_climb = seen
             return self._move("climb", chosen, seen, f"p99 {format_us(seen.p99_us)} is back to its usual")
         # A re-prune aims at the same room as the rungs in between, and would only be overtaken.
         for rung in [chosen] if self.repruning else self.ladder:
@@ -222,11 +228,14 @@ class Controller:
 
         The chosen model was sized to sit at the aim, so a prediction alone might never let it back.
         """
-        if not self._usual_us or self._load(self._manifest.model, seen) > MAX_LOAD:
+        failed, now, chosen = self._failed_climb, self.current.latency, self._manifest.model.latency
+        if failed and seen.at_s < failed.at_s + LONGEST_WAIT_S and seen.p99_us > failed.p99_us / NOISE:
+            return False  # this was not room enough the last time
+        if self._load(self._manifest.model, seen) > MAX_LOAD:
             return False
-        usual_us, now, chosen = median(self._usual_us), self.current.latency, self._manifest.model.latency
-        scaled_us = now.p99_us * usual_us / chosen.p99_us
-        return seen.p99_us <= 1.1 * max(scaled_us, now.p99_us + usual_us - chosen.p99_us)
+        usual_us = min(median(self._usual_us or [math.inf]), self.budget_us / NOISE)
+        # The server adds to what was measured either a share or a fixed time.
+        return seen.p99_us <= NOISE * max(now.p99_us * usual_us / chosen.p99_us, now.p99_us + usual_us - chosen.p99_us)
 
     def _ask_to_reprune(self, seen: Observation) -> Decision | None:
         if not self._reprunes or self.repruning or seen.at_s < self._reprune.until_s:

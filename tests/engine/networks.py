@@ -7,8 +7,10 @@ import numpy as np
 import onnxruntime
 
 from ticktrim.engine.model import Model
+from ticktrim.fidelity import fidelity
 from ticktrim.graph import layers as L
 from ticktrim.graph.emit import emit
+from ticktrim.graph.execute import execute
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.signature import Signature
 
@@ -149,6 +151,22 @@ def deeplob_like():
     return draft.network()
 
 
+def quantized(network, method):
+    """With every layer that onnxruntime can run in int8 made so. Static ranges come from random windows."""
+    signature, names = network.signature, [layer.name for layer in network.layers]
+    windows = random_rows(network, 30 * signature.window).reshape(30, signature.window, 1, -1)
+    values = {INPUT: windows, **dict(zip(names, execute(network, {INPUT: windows}, names), strict=True))}
+    ranges = {name: (float(value.min()), float(value.max())) for name, value in values.items()}
+    layers = []
+    for layer in network.layers:
+        if isinstance(layer, L.Conv) and method == "static":
+            layer = replace(layer, int8=L.Int8(ranges[layer.inputs[0]], ranges[layer.name]))
+        elif (isinstance(layer, L.Conv) and not layer.depthwise) or getattr(layer, "cell", None) == "lstm":
+            layer = replace(layer, int8=L.Int8())
+        layers.append(layer)
+    return network.with_layers(layers)
+
+
 def model_of(network):
     """Unchecked, so that a wrong step fails its test instead of falling back."""
     model = Model(emit(network), "test", network, check=False)
@@ -180,3 +198,36 @@ def streamed(stream, rows, between=lambda stream: stream.prepare()):
         signals.append(stream.push(row))
         between(stream)
     return np.array([signal for signal in signals if signal is not None])
+
+
+def in_random_slices(seed=0):
+    random = np.random.default_rng(seed)
+
+    def between(stream):
+        for _ in range(random.integers(3)):
+            stream.work(random.choice([0, 0.3, 2]))
+
+    return between
+
+
+def assert_same_signals(network, ticks=30):
+    """As onnxruntime's, and identical whenever the left-over work is done."""
+    model, rows = model_of(network), random_rows(network, network.signature.window + ticks)
+    signals = streamed(model.stream(), rows)
+    np.testing.assert_allclose(signals, stock_signals(emit(network), network.signature, rows), 1e-5, 1e-5)
+    assert_timing_never_matters(model, rows, signals)
+
+
+def assert_timing_never_matters(model, rows, signals):
+    np.testing.assert_array_equal(streamed(model.stream(), rows, lambda _: None), signals)
+    np.testing.assert_array_equal(streamed(model.stream(), rows, in_random_slices()), signals)
+    primed, history = model.stream(), model.signature.window + 2
+    primed.prime(rows[:history])
+    np.testing.assert_array_equal(streamed(primed, rows[history:], in_random_slices()), signals[3:])
+
+
+def assert_same_int8_signals(network, ticks=200):
+    model, rows = model_of(network), random_rows(network, network.signature.window + ticks, seed=2)
+    signals = streamed(model.stream(), rows)
+    assert fidelity(signals, stock_signals(emit(network), network.signature, rows)) >= 0.999
+    assert_timing_never_matters(model, rows, signals)

@@ -15,31 +15,35 @@ class Scheduler:
     def __init__(self, slice_us: float = SLICE_US) -> None:
         """`math.inf` gives each stream's catch-up in one piece."""
         self.slice_us = slice_us
-        # Dictionaries as ordered sets. The urgent streams' next answers would have to wait for work.
-        self._urgent: dict[Stream, None] = {}
-        self._later: dict[Stream, None] = {}
+        # Dictionaries as ordered sets. One slice readies most streams for their next answer, so each gets
+        # that before any gets a second: a long rebuild must not hold up the others.
+        self._fresh: dict[Stream, None] = {}
+        self._unready: dict[Stream, None] = {}
+        self._ready: dict[Stream, None] = {}
 
     def add(self, stream: Stream) -> None:
-        self._urgent[stream] = None
+        self._fresh[stream] = None
 
     def discard(self, stream: Stream) -> None:
-        self._urgent.pop(stream, None)
-        self._later.pop(stream, None)
+        self._fresh.pop(stream, None)
+        self._unready.pop(stream, None)
+        self._ready.pop(stream, None)
 
     def run_slice(self) -> bool:
         """Returns whether work is left."""
-        queue = self._urgent or self._later
+        queue = self._fresh or self._unready or self._ready
         if not queue:
             return False
         stream = next(iter(queue))
         slack = stream.work(self.slice_us)
-        if slack:
+        home = None if slack < 0 else self._ready if slack else self._unready
+        if home is not queue:
             self.discard(stream)
-            if slack > 0:
-                self._later[stream] = None
-        return bool(self._urgent or self._later)
+            if home is not None:
+                home[stream] = None
+        return bool(self._fresh or self._unready or self._ready)
 
     @property
     def backlog(self) -> int:
         """Ticks whose left-over work is not done, over all streams. For scrapes, not for each tick."""
-        return sum(stream.behind for stream in self._urgent | self._later)
+        return sum(stream.behind for stream in self._fresh | self._unready | self._ready)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ticktrim.engine.checks import SignalError
-from ticktrim.engine.planner.plan import NoStepError, Plan
+from ticktrim.engine.planner.plan import NoStepError, make_plan
 from ticktrim.engine.scheduler import SLICE_US
 from ticktrim.engine.stepped import PrefixStream, SteppedStream
 from ticktrim.engine.window import BoundSession, WindowRunner
@@ -70,16 +70,16 @@ def build_step(network: Network, windowed: dict[str, str]) -> Step:
     rest = [layer for layer in layers if layer.name in windowed]
     total, rest_products = (sum(_products(layer, network) for layer in some) for some in (layers, rest))
     if not rest:
-        plan = Plan(network, [network.output])
+        plan = make_plan(network, [network.output])
         return Step(partial(SteppedStream, plan), plan.state_bytes, min(1, plan.answer_products / max(total, 1)))
-    too_little = NoStepError(f"next to nothing comes before {rest[0].name}, where {windowed[rest[0].name]}")
+    too_little = f"streaming the layers before {rest[0].name} would save next to nothing ({windowed[rest[0].name]})"
     if rest_products >= (1 - LEAST_SAVING) * total:
-        raise too_little
+        raise NoStepError(too_little)
     wanted = list(dict.fromkeys(name for layer in rest for name in layer.inputs if name not in windowed))
-    plan = Plan(network, wanted)
+    plan = make_plan(network, wanted)
     share = (plan.answer_products + rest_products) / total
     if share > 1 - LEAST_SAVING:
-        raise too_little
+        raise NoStepError(too_little)
     inputs = {f"in:{name}": value for name, value in plan.values.items()}
     model = part(network, wanted, [network.output], batch=1)
     session = BoundSession(model, inputs, f"out:{network.output}", network.signature.signal_shape)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from onnxruntime import OrtValue
 
-from ticktrim.engine.checks import SignalError
+from ticktrim.engine.checks import SignalError, all_finite
 from ticktrim.graph.runtime import session
 from ticktrim.graph.signature import Signature
 
@@ -19,8 +19,7 @@ class BoundSession:
         self.lock = threading.Lock()
         self._session = session(model)
         result = np.zeros_like(self._session.run([output], inputs)[0])
-        self._flat = result.reshape(-1)[: math.prod(shape)]
-        self._signal = self._flat.reshape(shape)
+        self._signal = result.reshape(-1)[: math.prod(shape)].reshape(shape)
         self._binding = self._session.io_binding()
         self._arrays = inputs  # the binding holds addresses, not references
         for name, array in inputs.items():
@@ -32,8 +31,7 @@ class BoundSession:
 
     def signal(self) -> np.ndarray:
         self._session.run_with_iobinding(self._binding)
-        # Python sums a few numbers sooner than numpy checks them.
-        if not (math.isfinite(sum(self._flat.tolist())) if len(self._flat) < 64 else np.isfinite(self._flat).all()):
+        if not all_finite(self._signal):
             raise SignalError
         return self._signal.copy()
 

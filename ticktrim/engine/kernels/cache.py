@@ -35,7 +35,7 @@ def _cache_in(folder: Path, function: Callable[..., Any]) -> Any:
             return sources[:12]
 
     class Implementation(caching.CompileResultCacheImpl):
-        _locator_classes = (Locator,)
+        _locator_classes = [Locator]  # noqa: RUF012
 
     class Cache(caching.FunctionCache):
         _impl_class = Implementation
@@ -46,8 +46,8 @@ def _cache_in(folder: Path, function: Callable[..., Any]) -> Any:
 def compiled(dispatcher: Any, signature: Any) -> Callable[..., int]:
     """The function's entry point: from the first cache that holds it, or compiled and kept where possible."""
     folders = [_HERE / "__pycache__", Path(user_cache_dir("numba", appauthor=False)) / "ticktrim"]
-    if config.CACHE_DIR:
-        folders = [Path(config.CACHE_DIR) / "ticktrim"]
+    if chosen := config.CACHE_DIR:  # type: ignore[attr-defined]
+        folders.insert(0, Path(chosen) / "ticktrim")
     caches = [_cache_in(folder, dispatcher.py_func) for folder in folders]
     with numba.core.compiler_lock.global_compiler_lock:
         for cache in caches:

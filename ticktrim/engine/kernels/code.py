@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 
 from ticktrim.engine.kernels.tables import VECTOR_BYTES, even_share
 
-INT, WORD, FLOAT, DOUBLE = ir.IntType(64), ir.IntType(32), ir.FloatType(), ir.DoubleType()
+INT, WORD, BYTE, FLOAT, DOUBLE = ir.IntType(64), ir.IntType(32), ir.IntType(8), ir.FloatType(), ir.DoubleType()
 WORDS, FLOATS, DOUBLES = ir.VectorType(WORD, 16), ir.VectorType(FLOAT, 16), ir.VectorType(DOUBLE, 8)
 
 Option = TypeVar("Option")

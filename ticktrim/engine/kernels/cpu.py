@@ -3,8 +3,8 @@
 import llvmlite.binding
 from numba.core import codegen, config
 
-_features = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
-_flags = set(_features.split(","))
+_chosen = config.CPU_FEATURES  # type: ignore[attr-defined]
+_flags = (codegen.get_host_cpu_features() if _chosen is None else _chosen).split(",")
 
 X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
 AVX512 = "+avx512f" in _flags

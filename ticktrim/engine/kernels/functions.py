@@ -63,7 +63,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "relu": lambda x, *_: x.at_least(0.0),
     "leaky_relu": lambda x, slope, *_: (x < 0.0).where(x * slope, x),
     "elu": lambda x, scale, *_: (x < 0.0).where((exp(x) - 1.0) * scale, x),
-    "clip": lambda x, floor, ceiling, _: x.at_least(floor).at_most(ceiling),
+    "clip": lambda x, floor, ceiling, *_: x.at_least(floor).at_most(ceiling),
     "tanh": lambda x, *_: tanh(x),
     "sigmoid": lambda x, *_: sigmoid(x),
     "gelu": lambda x, *_: x * erf(x * math.sqrt(0.5)).times_plus(0.5, 0.5),
@@ -76,7 +76,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "abs": lambda x, *_: x.apply("fabs"),
     "sign": lambda x, *_: (x > 0.0).where(1.0, (x < 0.0).where(-1.0, x)),
     "reciprocal": lambda x, *_: 1.0 / x,
-    "round": lambda x, scale, low, high: (x / scale).at_least(low).at_most(high).apply("rint") * scale,
+    "round": lambda x, scale, low, high, *_: (x / scale).at_least(low).at_most(high).apply("rint") * scale,
 }
 
 PAIRWISE: dict[str, Callable[[Value, Value], Value]] = {

@@ -1,10 +1,12 @@
 """Kernels that work on one row at a time: everything but the matrix products."""
 
+import math
+import operator
 from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
-from ticktrim.engine.kernels.code import DOUBLES, FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
+from ticktrim.engine.kernels.code import BYTE, DOUBLES, FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
 from ticktrim.engine.kernels.functions import ELEMENTWISE, PAIRWISE, exp, sigmoid, tanh
 from ticktrim.engine.kernels.tables import (
     CELLS,
@@ -27,14 +29,20 @@ def _precisions(code: Code, double: Value) -> Iterator[tuple[ir.VectorType, int]
 
 
 def _reduce(
-    code: Code, kind: ir.VectorType, row: Value, size: Value, how: str, start: float, term: Callable[..., Value]
+    code: Code,
+    kind: ir.VectorType,
+    row: Value,
+    size: Value,
+    how: Callable[..., Value],
+    start: float,
+    term: Callable[..., Value],
 ) -> Value:
     """`term` of every channel of a row, combined, in every lane."""
     total = Variable(code.value(kind, start))
     for at in code.range(size, VECTOR_BYTES):
         terms = code.lanes_before(kind, size - at).where(term(code.load(kind, row, at)), start)
-        total.set(PAIRWISE[how](total.get(), terms))
-    return total.get().across(PAIRWISE[how])
+        total.set(how(total.get(), terms))
+    return total.get().across(how)
 
 
 @kernel
@@ -75,12 +83,12 @@ def _finisher(
         return lambda x, at: x * code.load(kind, parameters, at) + code.load(kind, shifts, at)
     if name == "normalize":
         length = channels.convert("sitofp", kind.element)
-        mean = _reduce(code, kind, row, size, "add", 0.0, lambda x: x) / length
-        variance = _reduce(code, kind, row, size, "add", 0.0, lambda x: (x - mean) * (x - mean)) / length
+        mean = _reduce(code, kind, row, size, operator.add, 0.0, lambda x: x) / length
+        variance = _reduce(code, kind, row, size, operator.add, 0.0, lambda x: (x - mean) * (x - mean)) / length
         scale = 1.0 / (variance + numbers[0]).apply("sqrt")
         return lambda x, _: (x - mean) * scale
-    peak = _reduce(code, kind, row, size, "max", float("-inf"), lambda x: x)
-    total = _reduce(code, kind, row, size, "add", 0.0, lambda x: exp(x - peak))
+    peak = _reduce(code, kind, row, size, Value.at_least, -math.inf, lambda x: x)
+    total = _reduce(code, kind, row, size, operator.add, 0.0, lambda x: exp(x - peak))
     if name == "softmax":
         return lambda x, _: exp(x - peak) / total
     logarithm = total.first().apply("log")
@@ -158,9 +166,12 @@ def gather(code: Code, rows: Value, count: Value, slots: Value, double: Value, c
 @kernel
 def cast(code: Code, rows: Value, count: Value, slots: Value, channels: Value) -> None:
     for address in _addresses(code, rows, count, slots):
-        for at in code.range(channels * 8, VECTOR_BYTES):
-            narrow = code.load(DOUBLES, address(1), at).convert("fptrunc", ir.VectorType(FLOAT, 8))
-            code.store(narrow, address(0), at // 2)
+        _narrow(code, address(0), address(1), channels * 4)
+
+
+def _narrow(code: Code, floats: Value, doubles: Value, size: Value) -> None:
+    for at in code.range(size, VECTOR_BYTES // 2):
+        code.store(code.load(DOUBLES, doubles, at * 2).convert("fptrunc", ir.VectorType(FLOAT, 8)), floats, at)
 
 
 @kernel
@@ -171,18 +182,22 @@ def quantize(code: Code, rows: Value, count: Value, slots: Value, dynamic: Value
         for address in _addresses(code, rows, count, slots):
             out, row = address(0), address(1)
             if is_dynamic:
-                low, high = (_reduce(code, FLOATS, row, size, how, 0.0, lambda x: x) for how in ("min", "max"))
+                low, high = (
+                    _reduce(code, FLOATS, row, size, how, 0.0, lambda x: x) for how in (Value.at_most, Value.at_least)
+                )
                 scale = (high - low) / 255.0
                 scale = scale.differs(0.0).where(scale, 1.0)
                 zero = ((0.0 - low) / scale).apply("rint")
             else:
                 scale, zero = (code.value(FLOATS, code.load(FLOAT, grid, at)) for at in (0, 4))
+            lost = Variable(code.value(INT, 0))
             for at in code.range(size, VECTOR_BYTES):
-                steps = _as_bytes((code.load(FLOATS, row, at) / scale).apply("rint") + zero)
-                code.store(steps.convert("trunc", ir.VectorType(ir.IntType(8), 16)), out, at // 4 + QUANTIZED_HEADER)
-            if not is_dynamic:  # bytes cannot hold a NaN, so the scale carries it on
-                scale = scale + _reduce(code, FLOATS, row, size, "add", 0.0, lambda x: x.differs(x).where(x, 0.0))
-            code.store(scale.first(), out)
+                x = code.load(FLOATS, row, at)
+                steps = _as_bytes((x / scale).apply("rint") + zero).convert("trunc", ir.VectorType(BYTE, 16))
+                code.store(steps, out, at // 4 + QUANTIZED_HEADER)
+                nans = x.differs(x) & code.lanes_before(FLOATS, size - at)
+                lost.set(lost.get() + nans.convert("bitcast", ir.IntType(16)).convert("zext", INT))
+            code.store((lost.get() > 0).where(math.nan, scale.first()), out)  # bytes cannot hold a NaN
             code.store(_as_bytes(zero).first(), out, 4)
 
 
@@ -195,12 +210,16 @@ def spoiled(code: Code, row: Value, size: Value, double: Value) -> Value:
     """1 if the row holds a NaN or an infinity, else 0."""
     found = Variable(code.value(INT, 0))
     for kind, _ in _precisions(code, double):
-        total = _reduce(code, kind, row, size, "add", 0.0, lambda x: x * 0.0)
+        total = _reduce(code, kind, row, size, operator.add, 0.0, lambda x: x * 0.0)
         found.set(total.first().differs(0.0).convert("zext", INT))
     return found.get()
 
 
 @kernel
-def copy(code: Code, target: Value, source: Value, size: Value) -> None:
-    for at in code.range(size, VECTOR_BYTES):
-        code.store(code.load(WORDS, source, at), target, at)
+def copy(code: Code, target: Value, source: Value, size: Value, narrowing: Value) -> None:
+    for narrows in code.cases(narrowing, [False, True]):
+        if narrows:
+            _narrow(code, target, source, size)
+        else:
+            for at in code.range(size, VECTOR_BYTES):
+                code.store(code.load(WORDS, source, at), target, at)

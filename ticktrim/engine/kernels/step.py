@@ -24,7 +24,7 @@ from ticktrim.engine.kernels.tables import (
     INBOX,
     MAX_BEHIND,
     OVERFLOWED,
-    PUSH,
+    PUSH_DOUBLES,
     REFUSED,
     WARMING_UP,
     Kernel,
@@ -64,6 +64,21 @@ def _exchange_control(code: Code, keep: Value, add: Value) -> Value | None:
     code.builder.store(((old & keep) + add).convert("trunc", WORD).ir, slot)
     code.call("llvm.x86.sse.ldmxcsr", ir.VoidType(), pointer)
     return old
+
+
+@_inline
+def _enter(memory: int, as_doubles: bool) -> bool:
+    """Moves the arriving tick into the ring, if it is finite in the model's own precision."""
+    state, inbox = _state(memory, 0), memory + INBOX
+    plan = _plan(state.plan, 0)
+    size = plan.tick_size
+    if as_doubles:
+        rows.copy((inbox, inbox + (1 + plan.window) * size, size, 1 - plan.double_tick))
+    if rows.spoiled((inbox, size, plan.double_tick)):
+        return False
+    rows.copy((inbox + (1 + state.seen % plan.window) * size, inbox, size, 0))
+    state.seen += 1
+    return True
 
 
 @_inline
@@ -134,7 +149,7 @@ def _next_pass(state: Any, budget_ns: int) -> tuple[int, int]:
     """The tick and the level of slack to work off next, for an answer or else for the nearest deadline."""
     newest, tick = state.seen - 1, state.oldest
     leading = tick if newest - tick >= MAX_BEHIND else newest
-    if budget_ns != PUSH:
+    if budget_ns >= 0:
         deadline = leading + _slice_end(state.plan, state.levels, state.done[leading % MAX_BEHIND], budget_ns)
     elif leading < newest:
         deadline = leading + state.levels
@@ -144,24 +159,20 @@ def _next_pass(state: Any, budget_ns: int) -> tuple[int, int]:
         deadline = newest + 1
     while tick + state.done[tick % MAX_BEHIND] >= deadline:
         tick += 1
-    return tick, 1 if budget_ns == PUSH and tick == newest else min(deadline - tick, state.levels)
+    return tick, 1 if budget_ns < 0 and tick == newest else min(deadline - tick, state.levels)
 
 
-@numba.njit(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+@numba.njit(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)  # type: ignore[call-overload]
 def step(memory: int, budget_ns: int) -> int:
-    """With `PUSH`, answers the tick in the inbox and returns a status.
+    """With `PUSH` or `PUSH_DOUBLES`, answers the tick in the inbox and returns a status.
 
     With a budget, works for about that long and returns the slack that is left, or -1 if no work is.
     """
     state = _state(memory, 0)
-    base, pushing = state.plan, budget_ns == PUSH
+    base, pushing = state.plan, budget_ns < 0
     plan = _plan(base, 0)
-    if pushing:
-        if rows.spoiled((memory + INBOX, plan.tick_size, plan.double_tick)):
-            return REFUSED
-        place = memory + INBOX + (1 + state.seen % plan.window) * plan.tick_size
-        rows.copy((place, memory + INBOX, plan.tick_size))
-        state.seen += 1
+    if pushing and not _enter(memory, budget_ns == PUSH_DOUBLES):
+        return REFUSED
     newest = state.seen - 1
     control = _exchange_control((~_NO_DENORMALS, _NO_DENORMALS))
     while state.oldest <= newest:

@@ -13,7 +13,7 @@ VECTOR_BYTES = 64
 MAX_BEHIND = 8  # a push finishes the work of any tick this much older, which bounds every ring
 QUANTIZED_HEADER = 8  # a quantized row starts with its float32 scale and its int32 zero point
 
-PUSH = -1  # in place of a budget of time
+PUSH, PUSH_DOUBLES = -1, -2  # in place of a budget of time
 ANSWERED, WARMING_UP, REFUSED, OVERFLOWED = range(4)
 
 
@@ -45,12 +45,13 @@ def _record(kind: str, *names: str) -> np.dtype:
 # The start of a stream's memory. `done` is, per unfinished tick, how many levels of slack are worked off.
 STATE = np.dtype(
     [
-        *((name, "i8") for name in ("plan", "seen", "oldest", "first_answer", "levels")),
+        *((name, "i8") for name in ("seen", "plan", "oldest", "first_answer", "levels")),
         ("done", "i8", MAX_BEHIND),
     ],
     align=True,
 )
-INBOX = 2 * VECTOR_BYTES  # the arriving tick follows that, and then the ring of the last T ticks
+# Then come the arriving tick, the ring of the last T, and room for a tick that arrives as float64 instead.
+INBOX = 2 * VECTOR_BYTES
 
 # The start of a plan's memory. All other offsets count from here, or from a stream's memory if they say so.
 PLAN = _record(

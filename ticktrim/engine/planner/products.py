@@ -106,7 +106,8 @@ def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -
         reset = replace(cell, variant=CELLS.index("gru_reset"))
         from_reset = _Projection(known, order, layer.recurrence[:, 2:], layer.recurrence_bias[2:], quantized)
 
-    state, states = constant(np.zeros((1, pitch), np.uint8)), []
+    state = constant(np.zeros((1, pitch), np.uint8))
+    states: list[Column] = []
     for column in x:
         lag, hidden = column.lag, from_state.bias
         if states:

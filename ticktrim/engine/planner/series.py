@@ -61,6 +61,9 @@ class Series:
     reach: int = -1  # and the greatest
 
 
+Term = tuple[int, Column]  # of a sum: a tap, and what it reads
+
+
 def padded(rows: np.ndarray) -> np.ndarray:
     """A copy whose last axis fills whole vectors."""
     length = rows.shape[-1]
@@ -75,6 +78,10 @@ def constant(rows: np.ndarray) -> Column:
     return Column(Series(wide[0].nbytes if len(wide) > 1 else 0, wide.nbytes, constant=wide), 0)
 
 
+def _seen_from(lag: int, columns: Sequence[Column]) -> tuple[Column, ...]:
+    return tuple([Column(series, own - lag if series.constant is None else 0) for series, own in columns])
+
+
 class SeriesSet:
     """Every distinct series, each after those that it reads."""
 
@@ -87,7 +94,7 @@ class SeriesSet:
         """Computed as soon as its newest operand exists, or at the later `lag`."""
         if lag is None:
             lag = min([own for series, own in operands if series.constant is None], default=0)
-        relative = tuple([Column(series, own - lag if series.constant is None else 0) for series, own in operands])
+        relative = _seen_from(lag, operands)
         key = (recipe, taps, relative)
         if key not in self._known:
             self._known[key] = Series(recipe.pitch, recipe.positions * recipe.pitch, recipe, taps, relative)
@@ -118,17 +125,27 @@ def _split(series: Series) -> list[Series]:
     if series.slack or recipe is None or not recipe.accumulates:
         return [series]
     terms = sorted(zip(series.taps, series.operands[1:], strict=True), key=lambda term: term[1].lag)
-    older = [term for term in terms if term[1].lag]
+    unfinished, pieces, total = replace(recipe, finishes=[]), [], series.operands[0]
     per_piece = max(1, PIECE_BYTES * recipe.positions // (4 * recipe.products_per_tap))
-    unfinished, pieces = replace(recipe, finishes=[]), []
-    total, total_lag = series.operands[0], None
-    for start in reversed(range(0, len(older), per_piece)):
-        taps, columns = zip(*sorted(older[start : start + per_piece]), strict=True)
-        lag = min(start // per_piece + 1, older[start][1].lag)
-        first = total if total_lag is None else Column(total.series, total_lag - lag)
-        operands = (first, *(Column(source, own - lag) for source, own in columns))
-        pieces.append(Series(series.pitch, series.size, unfinished, taps, operands))
-        total, total_lag = Column(pieces[-1], lag), lag
-    newest = terms[: len(terms) - len(older)]
+    for lag, part in reversed(_parts([term for term in terms if term[1].lag], per_piece, series.size)):
+        taps, columns = zip(*sorted(part), strict=True)
+        pieces.append(Series(series.pitch, series.size, unfinished, taps, _seen_from(lag, [total, *columns])))
+        total = Column(pieces[-1], lag)
+    newest = [term for term in terms if not term[1].lag]
     series.taps, series.operands = tuple(tap for tap, _ in newest), (total, *(column for _, column in newest))
     return [*pieces, series]
+
+
+def _parts(terms: list[Term], per_piece: int, size: int) -> list[tuple[int, list[Term]]]:
+    """The terms of a sum of `size` bytes in parts, each with the lag at which to add it. Newest first."""
+    # A column that only one window reads, like a recurrent output, would wait in a ring as deep as its lag.
+    # Added at once, it leaves only a running sum, and a stream's memory grows with T and not with T².
+    soon = -(-len(terms) // per_piece)
+    own = {tap: column for tap, column in terms if column.series.slack == column.series.reach and column.lag > soon}
+    waiting = sum(column.lag * column.series.size for column in own.values())
+    if waiting <= size * (len(own) + max((column.lag for column in own.values()), default=0)):
+        own = {}
+    shared = [term for term in terms if term[0] not in own]
+    parts = [shared[start : start + per_piece] for start in range(0, len(shared), per_piece)]
+    late = [(min(index + 1, part[0][1].lag), part) for index, part in enumerate(parts)]
+    return late + [(column.lag, [(tap, column)]) for tap, column in own.items()]

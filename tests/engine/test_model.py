@@ -1,0 +1,42 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import ticktrim
+from tests import bundles
+from tests.engine.networks import deeplob_like, random_rows, stock_signals, streamed
+from ticktrim.graph.emit import emit
+
+
+@pytest.mark.parametrize("layout", ["batch,time,features", "batch,1,time,features", "batch,features,time"])
+@pytest.mark.parametrize("batch", ["batch", 1, 3])
+def test_every_input_layout_takes_time_by_features(tmp_path, layout, batch):
+    network = deeplob_like()
+    rows = random_rows(network, 26)
+    expected = stock_signals(emit(network), network.signature, rows)
+    path = tmp_path / "book.onnx"
+    path.write_bytes(emit(replace(network, signature=replace(network.signature, layout=layout, batch=batch))))
+    model = ticktrim.load(path)
+    assert (model.name, model.streaming.fallback) == ("book", None)
+    np.testing.assert_allclose(model.predict(rows[:24]), expected[0], 1e-5, 1e-5)
+    np.testing.assert_allclose(streamed(model.stream(), rows), expected, 1e-5, 1e-5)
+
+
+def test_a_bundle_loads_as_its_chosen_model(tmp_path):
+    manifest = bundles.write(tmp_path / "alpha")
+    model = ticktrim.load(str(tmp_path / "alpha"))
+    assert (model.name, model.version) == ("alpha", manifest.model.version)
+
+
+def test_a_missing_model_is_the_users_mistake(tmp_path):
+    with pytest.raises(ticktrim.InputError, match=r"nothing\.onnx"):
+        ticktrim.load(tmp_path / "nothing.onnx")
+
+
+def test_window_calls_never_load_the_compiler(tmp_path):
+    bundles.write(tmp_path / "alpha")
+    program = "import sys, ticktrim; ticktrim.load(sys.argv[1]).warm('window'); assert 'numba' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program, tmp_path / "alpha"], check=True)

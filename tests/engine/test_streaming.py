@@ -1,0 +1,154 @@
+"""The per-tick step against stock onnxruntime on the whole window."""
+
+import json
+from dataclasses import asdict, replace
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ticktrim
+from tests.engine import networks
+from tests.engine.networks import Draft, deeplob_like, model_of, quantized, random_rows, stock_signals, streamed
+from tests.graph import composer
+from ticktrim.engine.model import Model
+from ticktrim.graph import layers as L
+from ticktrim.graph.emit import emit
+from ticktrim.graph.network import INPUT
+from ticktrim.graph.trim import trim
+
+seeds = st.integers(0, 10**6)
+
+
+@settings(max_examples=300)
+@given(seeds, st.booleans())
+def test_random_networks_give_the_windows_signals(seed, trimmed):
+    network = networks.random_network(seed)
+    networks.assert_same_signals(trim(network) if trimmed else network)
+
+
+@settings(max_examples=100)
+@given(seeds)
+def test_random_networks_with_parts_that_cannot_stream(seed):
+    onnx = emit(composer.random_network(seed))
+    model = Model(onnx, "random")
+    rows = random_rows(model, model.signature.window + 20)
+    assert model.streaming.windowed or not model.streaming.fallback
+    np.testing.assert_allclose(streamed(model.stream(), rows), stock_signals(onnx, model.signature, rows), 1e-5, 1e-5)
+
+
+@settings(max_examples=60)
+@given(seeds, st.sampled_from(["static", "dynamic"]))
+def test_int8_signals_never_depend_on_batching(seed, method):
+    model = model_of(quantized(networks.random_network(seed), method))
+    rows = random_rows(model, model.signature.window + 30)
+    networks.assert_timing_never_matters(model, rows, streamed(model.stream(), rows))
+
+
+@pytest.mark.parametrize("method", ["static", "dynamic"])
+def test_int8_convolutions_match_onnxruntimes(method):
+    draft = Draft(16, 10)
+    draft.add(L.Select, np.arange(10).reshape(5, 2))
+    draft.conv(70, L.Span(3, before=2), L.Span(3, before=1, after=1))
+    draft.activation("relu")
+    draft.conv(70, L.Span(3, before=1, after=1), depthwise=True)
+    draft.conv(5, L.Span(16), L.Span(5))
+    networks.assert_same_int8_signals(quantized(draft.network(), method))
+
+
+def test_an_int8_lstm_matches_onnxruntimes():
+    draft = Draft(16, 10)
+    draft.recurrent("lstm", 30)
+    draft.recurrent("lstm", 17)
+    draft.last()
+    networks.assert_same_int8_signals(quantized(draft.network(), "dynamic"))
+
+
+def test_the_hundred_thousandth_tick_is_as_right_as_the_first():
+    network = deeplob_like()
+    rows, stream = random_rows(network, 100_000), model_of(network).stream()
+    signals = streamed(stream, rows, lambda stream: stream.work(3))
+    np.testing.assert_allclose(signals[-77:], stock_signals(emit(network), network.signature, rows[-100:]), 1e-5, 1e-5)
+
+
+def test_a_float64_feature_step_keeps_a_prices_last_digits():
+    draft = Draft(10, 6, dtype="float64")
+    now, before = draft.add(L.Crop, 1, 10, on=INPUT), draft.add(L.Crop, 0, 9, on=INPUT)
+    draft.add(L.Combine, "div", on=(now, before))
+    returns = draft.activation("log")
+    draft.add(L.Concat, on=(returns, draft.conv(3)))
+    draft.add(L.Select, np.array([[8, 0, 2, 4, 5]]))
+    draft.add(L.Affine, np.full((1, 1, 5), [1, 1e9, 1e9, 1e9, 1e9]), np.zeros((1, 1, 5)))
+    draft.add(L.Cast)
+    draft.conv(3, L.Span(9))
+    network = draft.network()
+    rows = 1e5 + 1e-4 * random_rows(network, 40)  # in float32 these prices would all be equal
+    expected = stock_signals(emit(network), network.signature, rows)
+    assert expected.std(axis=0).min() > 0.1
+    np.testing.assert_allclose(streamed(model_of(network).stream(), rows), expected, 1e-5, 1e-5)
+
+
+def attending():
+    draft = Draft(12, 8)
+    draft.conv(32, L.Span(3, before=2))
+    x = draft.activation("relu")
+    draft.add(L.Attention, 2, 0.3, on=tuple(draft.conv(16, on=x) for _ in range(3)))
+    draft.last()
+    draft.conv(3)
+    return draft.network()
+
+
+def test_attention_runs_on_the_window_after_the_prefix():
+    network = attending()
+    networks.assert_same_signals(network)
+    report = json.loads(json.dumps(asdict(model_of(network).streaming)))
+    assert report["streamed"] == ["conv0", "activation1", "conv2", "conv3", "conv4"]
+    assert report["windowed"] == {
+        "attention5": "attention mixes all steps of the window",
+        "crop6": "it reads attention5",
+        "conv7": "it reads crop6",
+    }
+
+
+def test_interleaved_streams_do_not_share_a_prefix():
+    network = attending()
+    model, rows = model_of(network), random_rows(network, 60).reshape(30, 2, -1)
+    streams = [model.stream(), model.stream()]
+    last = [[stream.push(row) for stream, row in zip(streams, pair, strict=True)] for pair in rows][-1]
+    np.testing.assert_allclose(last, [model.predict(rows[-12:, i]) for i in range(2)], 1e-5, 1e-5)
+
+
+def test_a_backward_layer_on_the_input_leaves_nothing_to_stream():
+    draft = Draft(6, 4)
+    draft.recurrent("gru", 5, reverse=True)
+    model = Model(emit(draft.network()), "backward")
+    assert "backwards in time" in str(model.streaming) and not model.streaming.streamed
+
+
+def test_a_step_that_differs_from_the_model_is_refused_aloud(caplog):
+    network = deeplob_like()
+    onnx, head = emit(network), network.layers[-2]
+    model = Model(onnx, "drifted", network.replacing(replace(head, weight=head.weight * 1.01)))
+    rows = random_rows(network, 30)
+    np.testing.assert_allclose(streamed(model.stream(), rows), stock_signals(onnx, model.signature, rows), 1e-5, 1e-5)
+    assert "differs" in model.streaming.fallback and "drifted runs the whole window" in caplog.text
+
+
+def test_a_model_that_needs_positive_inputs_is_checked_on_them():
+    draft = Draft(6, 4)
+    draft.activation("log")
+    draft.conv(3, L.Span(6))
+    assert Model(emit(draft.network()), "logarithms").streaming.fallback is None
+
+
+@pytest.mark.parametrize("name", ["deeplob", "lstm", "tcn", "mlp", "transformer"])
+def test_real_models_on_real_ticks(real_data, name):
+    path = real_data / "models" / f"{name}.onnx"
+    features = pl.read_parquet(real_data / "models" / "xet_features.parquet").select(r"^f\d+$")
+    model, rows = ticktrim.load(path), features.tail(500).to_numpy().astype(np.float32)
+    assert model.streaming.fallback is None and bool(model.streaming.windowed) == (name == "transformer")
+    signals = streamed(model.stream(), rows)
+    np.testing.assert_allclose(signals, stock_signals(path.read_bytes(), model.signature, rows), 1e-5, 1e-5)
+    networks.assert_timing_never_matters(model, rows, signals)

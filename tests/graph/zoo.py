@@ -5,10 +5,10 @@ import warnings
 from functools import cache
 
 import numpy as np
-import onnxruntime
 
 from tests.graph.composer import random_network
 from ticktrim.graph.lower import lower
+from ticktrim.graph.runtime import ort
 from ticktrim.graph.source import signature_of
 
 __all__ = ["NAMES", "TYPED", "WALLED", "model", "network", "random_network", "reference", "windows"]
@@ -57,9 +57,9 @@ def windows(signature, count, seed=0):
 
 def reference(model, windows):
     """What stock onnxruntime gives, one window at a time."""
-    signature, options = signature_of(model), onnxruntime.SessionOptions()
+    signature, options = signature_of(model), ort.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options)
+    session = ort.InferenceSession(model, options)
     rows = signature.batch if isinstance(signature.batch, int) else 1
     batches = (signature.arrange(window[None].repeat(rows, 0)).astype(signature.dtype, order="C") for window in windows)
     return np.array([session.run(None, {signature.input_name: batch})[0][0] for batch in batches])

@@ -1,1 +1,6 @@
 """ONNX to a small set of typed layers and back; which channels are tied; where time runs."""
+
+import os
+
+# onnxruntime's wheels report each model to Microsoft, from a thread of their own, unless told before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

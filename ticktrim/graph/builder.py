@@ -1,7 +1,8 @@
 """Builds an ONNX graph, and moves each value into the axis order that its reader needs with fewest nodes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Tensor(NamedTuple):
     name: str
     axes: Axes
     shape: Shape
-    dtype: type = np.float32
+    dtype: type[np.floating] = np.float32
     grid: Grid | None = None  # set if it holds the value as uint8
 
 
@@ -136,21 +137,35 @@ class Builder:
         return dict(zip("nswc", (self.batch or -1, *x.shape), strict=True))
 
     def _arrange(self, x: Tensor, axes: Axes) -> Tensor:
-        wanted = self.order(x, "".join(axes))
-        if self.order(x) != wanted:
-            if any(self.order(x, axis) not in wanted for axis in x.axes):
-                x = self.arranged(x, (*"".join(x.axes),))
-            x = self._transpose(x, axes, wanted)
+        if self.order(x) != self.order(x, "".join(axes)):
+            x = self._transposed(x, axes)
         if self.dims(x, x.axes) != self.dims(x, axes):
             x = self.apply("Reshape", x, np.array(self.dims(x, axes), np.int64))
         return x._replace(axes=axes)
 
-    def _transpose(self, x: Tensor, axes: Axes, wanted: str) -> Tensor:
-        have, want = ([self.order(x, axis) for axis in each] for each in (x.axes, axes))
-        if sorted(have) == sorted(want):  # no Reshape need follow
-            places = sorted(range(len(have)), key=have.__getitem__)
-            ranks = sorted(range(len(want)), key=want.__getitem__)
-            perm = [place for _, place in sorted(zip(ranks, places, strict=True))]
-        else:
-            perm = sorted(range(len(have)), key=lambda axis: wanted.index(have[axis]))
-        return self.apply("Transpose", x, perm=perm)._replace(axes=tuple(x.axes[axis] for axis in perm))
+    def _transposed(self, x: Tensor, axes: Axes) -> Tensor:
+        """onnxruntime transposes several times faster when one axis moves, even past axes of size 1."""
+        have, wanted, letters = self.order(x), self.order(x, "".join(axes)), (*"".join(x.axes),)
+        plans = [(x.axes, perm) for perm in _single_moves(len(x.axes))]
+        plans += [(_permuted(axes, np.argsort(perm)), perm) for perm in _single_moves(len(axes))]
+        plans += [(letters, perm) for perm in _single_moves(len(letters))]
+        plans.append((letters, [letters.index(letter) for letter in "".join(axes)]))
+
+        def reshapes(plan: tuple[Axes, list[int]]) -> int:
+            pairs = ((x.axes, plan[0]), (_permuted(*plan), axes))
+            return sum(self.dims(x, one) != self.dims(x, other) for one, other in pairs)
+
+        orders = ([self.order(x, "".join(each)) for each in (plan[0], _permuted(*plan))] for plan in plans)
+        *quick, general = [plan for plan, order in zip(plans, orders, strict=True) if order == [have, wanted]]
+        before, perm = min(quick, key=reshapes, default=general)
+        return self.apply("Transpose", self.arranged(x, before), perm=perm)._replace(axes=_permuted(before, perm))
+
+
+def _permuted(axes: Axes, perm: Iterable[int]) -> Axes:
+    return tuple(axes[axis] for axis in perm)
+
+
+@cache
+def _single_moves(rank: int) -> list[list[int]]:
+    rests = {axis: [other for other in range(rank) if other != axis] for axis in range(rank)}
+    return [[*rest[:to], axis, *rest[to:]] for axis, rest in rests.items() for to in range(rank) if to != axis]

@@ -70,11 +70,14 @@ def emit_layers(
     """Adds the layers' nodes, and returns every value by its layer's name."""
     values, by_name = dict(given), {layer.name: layer for layer in layers}
     uses = [*wanted, *(name for layer in by_name.values() for name in layer.inputs)]
+    planar = _planar(list(by_name.values()), given)
     finals: dict[tuple[str, int], Tensor] = {}  # the step that a recurrent layer ends on comes for free
     for layer in by_name.values():
         inputs, source = [values[name] for name in layer.inputs], by_name.get(layer.inputs[0])
         shape = layer.shape(*(x.shape for x in inputs))
         match layer:
+            case Conv():
+                value = products.conv(out, layer, inputs[0], layer.name in planar)
             case Recurrent():
                 value, final = products.recurrent(out, layer, *inputs)
                 finals[layer.name, 0 if layer.reverse else shape.steps - 1] = final
@@ -88,11 +91,21 @@ def emit_layers(
     return values
 
 
+def _planar(layers: list[Layer], given: dict[str, Tensor]) -> set[str]:
+    """The values that reach a sliding kernel with nothing in between that needs the channels last."""
+    shapes, names = {name: x.shape for name, x in given.items()}, set[str]()
+    for layer in layers:
+        shapes[layer.name] = layer.shape(*(shapes[name] for name in layer.inputs))
+    for layer in reversed(layers):
+        slides = isinstance(layer, Conv) and layer.weight.shape[:2] != (1, 1) and shapes[layer.name][:2] != (1, 1)
+        if slides or (layer.name in names and isinstance(layer, Activation | Affine | Combine | Concat | Crop)):
+            names.update(layer.inputs)
+    return names
+
+
 def _layer(out: Builder, layer: Layer, inputs: list[Tensor]) -> Tensor:
     x = inputs[0]
     match layer:
-        case Conv():
-            return products.conv(out, layer, x)
         case Attention():
             return products.attention(out, layer, *inputs)
         case Crop():

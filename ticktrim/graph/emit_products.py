@@ -9,7 +9,7 @@ from ticktrim.graph.layers import Attention, Conv, Pool, Recurrent, Shape, Span
 _SEQUENCE = ("s", "n", "wc")
 
 
-def conv(out: Builder, layer: Conv, x: Tensor) -> Tensor:
+def conv(out: Builder, layer: Conv, x: Tensor, planes_follow: bool) -> Tensor:
     """A matrix product where that needs no copy of the input; otherwise onnxruntime's convolution."""
     shape, spans = layer.shape(x.shape), (layer.time, layer.across)
     dynamic = layer.int8 is not None and not layer.int8.static
@@ -30,7 +30,7 @@ def conv(out: Builder, layer: Conv, x: Tensor) -> Tensor:
         order = "".join(x.axes).replace("n", "")  # flatten it as it lies, and order the weights to match
         weight = layer.weight.transpose([*("swc".index(letter) for letter in order), 3])
         return _product(out, layer, out.arranged(x, ("n", order)), weight, shape)
-    in_rows = x.axes != PLANES
+    in_rows = x.dtype == np.float64 or not (x.axes == PLANES or planes_follow)
     if spans == (Span(), Span()) and (in_rows or dynamic):
         return _product(out, layer, out.arranged(x, ROWS), layer.weight, shape)
     if dynamic or x.dtype == np.float64:  # onnxruntime's own convolution is slow for one and lacks the other

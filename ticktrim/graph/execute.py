@@ -62,7 +62,7 @@ def signals(network: Network, windows: np.ndarray) -> np.ndarray:
     return value.reshape(len(windows), *network.signature.signal_shape)
 
 
-def _dtype(network: Network, name: str) -> type:
+def _dtype(network: Network, name: str) -> type[np.floating]:
     return np.float64 if name in network.doubles else np.float32
 
 

@@ -1,7 +1,7 @@
 """ONNX to typed layers, checked against onnxruntime."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,11 +12,12 @@ from ticktrim.graph.layers import Activation, Combine, Conv, Crop, Layer, Opaque
 from ticktrim.graph.lowering import attention, elementwise, layout, quantized, recurrent, sliding, walls
 from ticktrim.graph.lowering.fold import REWRITES, fold
 from ticktrim.graph.lowering.ledger import FOREIGN, Ledger, Unsupported
+from ticktrim.graph.lowering.recognize import spelt_out
 from ticktrim.graph.lowering.site import Lowering, Partial, Rule, Site
 from ticktrim.graph.network import INPUT, Network
-from ticktrim.graph.runtime import ERRORS, session
+from ticktrim.graph.runtime import ERRORS, ort, session
 from ticktrim.graph.signature import Signature
-from ticktrim.graph.source import examine
+from ticktrim.graph.source import examine, refusing_failures
 from ticktrim.graph.trace import Trace, reads
 
 RULES: dict[str, Rule] = {
@@ -25,8 +26,7 @@ RULES: dict[str, Rule] = {
     **sliding.RULES,
     **attention.RULES,  # takes over the arithmetic that attention scores may pass through
     **quantized.RULES,
-    "LSTM": recurrent.cell,
-    "GRU": recurrent.cell,
+    **recurrent.RULES,
 }
 
 # Operators whose results' shapes follow the numbers in their inputs from this one on.
@@ -39,10 +39,12 @@ _SHAPED_BY = {
 def lower(model: bytes) -> Network:
     """Always gives the model's signals: at worst, the whole of it is one `Opaque` that says why."""
     signature, trace = examine(model)
+    with refusing_failures():
+        reference = session(model)
     try:
         network = _typed(signature, trace)
-        _check(network, model)
-    except (Unsupported, RuntimeError, *ERRORS) as error:  # RuntimeError: onnx could not upgrade a wall
+        _check(network, reference)
+    except (Unsupported, *ERRORS) as error:
         reason = " ".join(str(error).split())[:200]
         network = _finished(Network(signature, tuple(walls.whole_model(signature, trace, reason))), {})
     return network
@@ -62,9 +64,10 @@ def _typed(signature: Signature, trace: Trace) -> Network:
             if readers[name] > 1 and name not in lowering.partials:
                 with suppress(Unsupported):
                     lowering.view(name)  # one wall for all its readers, not a copy in each of theirs
-    output = _signal(lowering, lowering.view(signature.output_name)[:1].ravel())
+    output = _signal(lowering, lowering.view(signature.output_name)[:1])
     network = Network(signature, tuple(ledger.layers))
-    return _finished(fold(network.with_layers(network.needed([output])), REWRITES), ledger.labels)
+    network = fold(network.with_layers(network.needed([output])), (spelt_out,))
+    return _finished(fold(network, REWRITES), ledger.labels)
 
 
 def _apply(site: Site) -> None:
@@ -75,19 +78,16 @@ def _apply(site: Site) -> None:
         if not all(np.size(lowering.trace.values[name]) for name in outputs[:1] if name):
             return  # an empty value
         results = RULES[site.operator](site)
-        if results is None:
-            return
-    except Unsupported as error:
+    except (Unsupported, ValueError, IndexError) as error:  # the last two: numpy, on a form that no rule foresaw
         lowering.reasons.update(dict.fromkeys(filter(None, outputs), f"{site.operator}: {error}"))
         return
-    results = results if isinstance(results, list) else [results]
-    for name, result in zip(outputs, results, strict=False):
-        if isinstance(result, Partial):
+    for name, result in zip(outputs, results if isinstance(results, Sequence) else [results], strict=False):
+        if result is None:
+            lowering.reasons[name] = f"{site.operator}: the model reads its inner state"
+        elif isinstance(result, Partial):
             lowering.partials[name] = result
         else:
             lowering.views[name] = result
-    for name in outputs[len(results) :]:
-        lowering.reasons[name] = f"{site.operator}: the model reads its inner state"
 
 
 def _signal(lowering: Lowering, ids: np.ndarray) -> str:
@@ -140,9 +140,9 @@ def probe_windows(signature: Signature) -> np.ndarray:
     return np.concatenate(kinds).astype(signature.dtype)
 
 
-def _check(network: Network, model: bytes) -> None:
+def _check(network: Network, reference: ort.InferenceSession) -> None:
     """Compares signals on random windows, allowing for what rounding alone does to the model."""
-    signature, rng, reference = network.signature, np.random.default_rng(1), session(model)
+    signature, rng = network.signature, np.random.default_rng(1)
     windows = probe_windows(signature)
     nudged = windows * (1 + 4 * np.finfo(signature.dtype).eps * rng.choice([-1, 1], windows.shape))
     rows = signature.batch if isinstance(signature.batch, int) else 1

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as _native
 
+ort.disable_telemetry_events()  # all that is left to do if the caller loaded onnxruntime before ticktrim
+
 # onnxruntime's errors share no base class but Exception.
 ERRORS = (
     _native.Fail,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -77,13 +78,10 @@ def examine(model: bytes) -> tuple[Signature, Trace]:
     dtype, stored = _DTYPES[source.type.tensor_type.elem_type], _metadata(proto)
     rows = batch if isinstance(batch, int) else 1
     example = np.random.default_rng(0).uniform(1, 2, (rows, *sizes)).astype(dtype)
-    try:
+    with refusing_failures():
         traced = trace(proto, source.name, example)
-    except ERRORS as error:
-        cause = " ".join(str(error).split(" : ", 3)[-1].split())[:300]
-        raise InputError(f"onnxruntime cannot run the model ({cause}): export it again") from None
     _check_deterministic(traced)
-    output = _output(proto, traced, rows)
+    output = _output(proto, traced, example)
     layout = stored.layout or _layout(traced, source.name, sizes)
     if layout.count(",") != len(sizes):
         raise InputError(f"the model's metadata says {layout}, which its input is not: correct the metadata")
@@ -95,6 +93,15 @@ def examine(model: bytes) -> tuple[Signature, Trace]:
         )
     shape = traced.values[output].shape[1:]
     return Signature(source.name, output, window, features, dtype, layout, batch, shape, meaning), traced
+
+
+@contextmanager
+def refusing_failures() -> Iterator[None]:
+    try:
+        yield
+    except ERRORS as error:
+        cause = " ".join(str(error).split(" : ", 3)[-1].split())[:300]
+        raise InputError(f"onnxruntime cannot run the model ({cause}): export it again") from None
 
 
 def with_meaning(model: bytes, meaning: Meaning, layout: Layout | None = None) -> bytes:
@@ -175,15 +182,17 @@ def _input(model: onnx.ModelProto) -> tuple[onnx.ValueInfoProto, int | str, tupl
     return inputs[0], dims[0], sizes
 
 
-def _output(model: onnx.ModelProto, traced: Trace, rows: int) -> str:
+def _output(model: onnx.ModelProto, traced: Trace, example: np.ndarray) -> str:
     names = [value.name for value in model.graph.output]
     if len(names) != 1:
         raise InputError(f"the model has {len(names)} outputs ({', '.join(names)}): export the signal alone")
     value = traced.values[names[0]]
     if not isinstance(value, np.ndarray) or value.dtype not in _DTYPES.values():
         raise InputError("the model's output is not float32 or float64: export its scores, not a class")
-    if value.shape[:1] != (rows,) or not value.size:
+    if value.shape[:1] != example.shape[:1] or not value.size:
         raise InputError(f"the model's output {value.shape} does not start with the batch axis: keep that axis")
+    if value.dtype.itemsize > example.dtype.itemsize:
+        raise InputError("the model turns a float32 window into a float64 signal: export it with a float32 signal")
     if names[0] not in traced.varying:
         raise InputError("the model's output does not depend on its input: export it again")
     return names[0]

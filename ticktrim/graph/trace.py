@@ -48,7 +48,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and what its subgraphs capture."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in reads(inner)] + [out.name for out in graph.output]
         names += [name for name in used if name not in own]

@@ -13,15 +13,17 @@ from ticktrim.graph.lowering import dense, elementwise
 from ticktrim.graph.lowering.ledger import FOREIGN, Unsupported
 from ticktrim.graph.lowering.site import Partial, Result, Rule, Site
 
+_HIDDEN = -1e9  # no score outweighs a mask this low
+
 
 @dataclass(frozen=True)
 class Scores(Partial):
-    """`view` holds positions in the (heads, query steps, key steps) array that `mask` is added to."""
+    """`view` holds positions in the (heads, query steps, key steps) array of products × scale + mask."""
 
     query: np.ndarray  # ids, (heads, steps, size)
     key: np.ndarray
     mask: np.ndarray
-    scale: float = 1.0
+    scale: np.ndarray  # Keras masks by multiplying, so this too has a number for each score
     normalized: bool = False
 
 
@@ -34,6 +36,10 @@ def matmul(site: Site) -> Result:
     scores = site.partial(0)
     if isinstance(scores, Scores) and scores.normalized and site.varies(1):
         return _attend(site, scores, site.view(1)).reshape(site.shape)
+    scores = site.partial(1)
+    if isinstance(scores, Scores) and scores.normalized and site.varies(0):
+        mixed = _attend(site, replace(scores, view=scores.view.swapaxes(-1, -2)), site.view(0).swapaxes(-1, -2))
+        return mixed.swapaxes(-1, -2).reshape(site.shape)
     if not site.varies(1):
         return dense.with_weight(site, site.view(0, channel_axis=-1), site.constant(1)).reshape(site.shape)
     if site.example(0).ndim < 2 or site.example(1).ndim < 2:
@@ -84,10 +90,12 @@ def arithmetic(site: Site) -> Result:
     constant = site.constant(1 - position)
     if site.operator == "Add":
         return _masked(scores, site.shape, constant)
-    if constant.size > 1 or constant.item() <= 0 or (site.operator == "Div" and position == 1):
+    if site.operator == "Div" and position == 1:
         return elementwise.arithmetic(site)
-    factor = constant.item() if site.operator == "Mul" else 1 / constant.item()
-    return replace(scores, scale=scores.scale * factor, mask=scores.mask * factor)
+    factor = _spread(scores, site.shape, constant if site.operator == "Mul" else 1 / constant)
+    if np.isinf(scores.mask[factor <= 0]).any():
+        raise Unsupported("it scales away its own mask")
+    return replace(scores, view=scores.view.reshape(site.shape), scale=scores.scale * factor, mask=scores.mask * factor)
 
 
 def where(site: Site) -> Result:
@@ -97,7 +105,7 @@ def where(site: Site) -> Result:
         flagged = site.partial(0)
         if isinstance(flagged, _NotANumber) and flagged.view is scores.view and position == 2:
             return scores  # no row is: `_attend` refuses a mask that hides a whole one
-        if not scores.normalized and (site.constant(3 - position) <= -1e4).all():
+        if not scores.normalized and (site.constant(3 - position) <= _HIDDEN).all():
             return _masked(scores, site.shape, np.where(site.constant(0) == (position == 1), 0, -np.inf))
     if site.varies(0) or not (site.varies(1) and site.varies(2)):
         raise Unsupported("it chooses between values")
@@ -115,12 +123,19 @@ def softmax(site: Site) -> Result:
     scores, axis = site.partial(), site.attributes.get("axis", -1 if site.opset >= 13 else 1)
     if not isinstance(scores, Scores) or scores.normalized:
         return elementwise.softmax(site)
-    rows, keys = scores.view.reshape(-1, site.shape[-1]), scores.mask.shape[2]
-    if axis % scores.view.ndim != scores.view.ndim - 1 or not np.array_equal(rows % keys, [range(keys)] * len(rows)):
-        raise Unsupported("it normalises scores over something other than the keys")
-    if (rows // keys != rows[:, :1] // keys).any():
-        raise Unsupported("it normalises scores of several queries together")
-    return replace(scores, normalized=True)
+    last_axis = axis % scores.view.ndim == scores.view.ndim - 1
+    for candidate in (scores, _exchanged(scores)) if last_axis or site.opset >= 13 else ():
+        rows, keys = np.moveaxis(candidate.view, axis, -1), candidate.mask.shape[2]
+        if rows.shape[-1] == keys and (rows - rows[..., :1] // keys * keys == np.arange(keys)).all():
+            return replace(candidate, normalized=True)
+    raise Unsupported("it normalises scores over something other than the keys")
+
+
+def _exchanged(scores: Scores) -> Scores:
+    """The same scores, with the product's first factor taken for the keys."""
+    mask, scale = (table.swapaxes(1, 2).copy() for table in (scores.mask, scores.scale))
+    places = np.arange(mask.size).reshape(mask.shape).swapaxes(1, 2).ravel()
+    return Scores(places[scores.view], scores.key, scores.query, mask, scale)
 
 
 def fused(site: Site) -> Result:
@@ -133,17 +148,15 @@ def fused(site: Site) -> Result:
     mask = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
     if site.attributes.get("is_causal"):
         mask = mask + np.triu(np.full(scores.mask.shape[1:], -np.inf), 1)
-    scale = site.attributes.get("scale", scores.query.shape[2] ** -0.5)
-    return _attend(site, replace(_masked(scores, scores.view.shape, mask), scale=scale), site.view(2)).reshape(
-        site.shape
-    )
+    scores = replace(scores, scale=scores.scale * site.attributes.get("scale", scores.query.shape[2] ** -0.5))
+    return _attend(site, _masked(scores, scores.view.shape, mask), site.view(2)).reshape(site.shape)
 
 
 def _scores(query: np.ndarray, key: np.ndarray) -> Scores:
     leading = np.broadcast_shapes(query.shape[:-2], key.shape[:-2])
     query, key = _by_head(query, leading), _by_head(key, leading)
     mask = np.zeros((*query.shape[:2], key.shape[1]), np.float32)
-    return Scores(np.arange(mask.size).reshape(*leading, *mask.shape[1:]), query, key, mask)
+    return Scores(np.arange(mask.size).reshape(*leading, *mask.shape[1:]), query, key, mask, np.ones_like(mask))
 
 
 def _by_head(view: np.ndarray, leading: tuple[int, ...]) -> np.ndarray:
@@ -151,11 +164,16 @@ def _by_head(view: np.ndarray, leading: tuple[int, ...]) -> np.ndarray:
 
 
 def _masked(scores: Scores, shape: tuple[int, ...], addend: np.ndarray) -> Scores:
-    if np.prod(shape) != scores.mask.size or scores.view.size != scores.mask.size:
-        raise Unsupported("it masks part of the scores")
-    mask = scores.mask.copy()
-    mask.ravel()[scores.view.ravel()] += np.broadcast_to(addend, shape).ravel()
-    return replace(scores, view=scores.view.reshape(shape), mask=mask)
+    return replace(scores, view=scores.view.reshape(shape), mask=scores.mask + _spread(scores, shape, addend))
+
+
+def _spread(scores: Scores, shape: tuple[int, ...], constant: np.ndarray) -> np.ndarray:
+    """A constant that meets the scores in a result of `shape`, as (heads, query steps, key steps)."""
+    if np.prod(shape) != scores.mask.size or len(np.unique(scores.view)) != scores.mask.size:
+        raise Unsupported("it reads part of the attention scores")
+    table = np.empty_like(scores.mask)
+    table.flat[scores.view.ravel()] = np.broadcast_to(constant, shape).ravel()
+    return table
 
 
 def _attend(site: Site, scores: Scores, value: np.ndarray) -> np.ndarray:
@@ -166,13 +184,14 @@ def _attend(site: Site, scores: Scores, value: np.ndarray) -> np.ndarray:
         raise Unsupported("its attention scores are rearranged")
     own = np.flatnonzero(value[:, 0, 0] != FOREIGN)
     masks = scores.mask[own]
-    if (masks != masks[0]).any() or not np.isfinite(masks[0].max(axis=1)).all():
-        raise Unsupported("its attention mask differs between heads or hides a whole row")
+    scales = np.unique(scores.scale[own][masks > _HIDDEN])
+    if (masks != masks[0]).any() or masks.max(axis=2).min() <= _HIDDEN or len(scales) > 1:
+        raise Unsupported("its attention mask differs between heads, hides a whole row or reweights the scores")
     if site.example(1).dtype != np.float32:
         raise Unsupported("its attention is float64")
     grids = [each[own].swapaxes(0, 1).reshape(each.shape[1], 1, -1) for each in (scores.query, scores.key, value)]
     inputs, mask = tuple(map(site.value, grids)), masks[0] if masks.any() else None
-    name = site.label(site.ledger.add(Attention, inputs, len(own), scores.scale, mask))
+    name = site.label(site.ledger.add(Attention, inputs, len(own), float(scales[0]), mask))
     shape = (*weights.shape[:2], value.shape[2])
     return site.ledger.view(name, np.arange(np.prod(shape)).reshape(shape)[own].swapaxes(0, 1), shape)
 

@@ -1,6 +1,7 @@
 """Rules for products with a constant matrix. Whichever numbers a row holds, the result is one `Conv`."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -39,16 +40,21 @@ def product(
     ledger, shape = site.ledger, (len(rows), weight.shape[1])
     bias = np.zeros(shape[1], weight.dtype) if bias is None else bias
     own = np.flatnonzero(rows[:, 0] != FOREIGN)
-    try:
-        kept = ledger.settle(rows[own])[1]
-    except Unsupported:
-        kept = rows[own]
+    kept = rows[own]
+    with suppress(Unsupported):
+        if int8 is None or len(np.unique(kept[0])) == kept.shape[1]:
+            kept = ledger.settle(kept)[1]
+        else:  # a number that is read twice keeps two weights, whose sum would round differently
+            places = ledger.order(kept)
+            kept = ledger.view(ledger.value(kept.ravel()[places]), places, kept.shape)
     sources = ledger.locate(kept).source
     first = sources[0] == sources[0, 0]
     if (sources == sources[0]).all() and not first.all() and int8 is None:  # unlike values, side by side
         left, right = product(site, rows[:, first], weight[first], bias), product(site, rows[:, ~first], weight[~first])
         return elementwise.combine(site, "add", left, right)
     try:
+        if int8 is not None and len(np.unique(kept[0])) < kept.shape[1]:
+            raise Unsupported("two int8 weights meet")
         order, source, kernel, time, across = _as_kernel(site, kept, weight)
         order = own[order]
     except Unsupported:

@@ -129,9 +129,14 @@ def batch_normalization(site: Site) -> np.ndarray:
     if site.attributes.get("training_mode") or any(site.node.output[1:]):
         raise Unsupported("it is in training mode")
     view = site.view(0, channel_axis=1)
-    gain, bias, mean, variance = (site.constant(i).reshape(-1, *[1] * (view.ndim - 2)) for i in range(1, 5))
-    scale = gain / np.sqrt(variance + np.float64(site.attributes.get("epsilon", 1e-5)))
-    return affine(site, view, scale, bias - mean * scale)
+    epsilon, tall = site.attributes.get("epsilon", 1e-5), (-1, *[1] * (view.ndim - 2))
+    gain, bias = site.constant(1).reshape(tall), site.constant(2).reshape(tall)
+    if site.varies(3) and site.varies(4):  # how Keras 2 writes LayerNorm
+        deviation = activate(site, affine(site, site.view(4).reshape(tall), shift=epsilon), "sqrt")
+        centred = combine(site, "sub", view, site.view(3).reshape(tall))
+        return affine(site, combine(site, "div", centred, deviation), gain, bias)
+    scale = gain / np.sqrt(site.constant(4).reshape(tall) + np.float64(epsilon))
+    return affine(site, view, scale, bias - site.constant(3).reshape(tall) * scale)
 
 
 def layer_normalization(site: Site) -> np.ndarray:

@@ -45,6 +45,12 @@ def _sole_source(network: Network, layer: Layer) -> Layer | None:
     return network.by_name.get(layer.inputs[0]) if len(network.readers[layer.inputs[0]]) == 1 else None
 
 
+def _no_effect(network: Network, layer: Layer) -> list[Layer] | None:
+    source = network.by_name.get(layer.inputs[0])
+    neutral = isinstance(layer, Affine) and (layer.scale == 1).all() and not layer.shift.any()
+    return [source] if neutral and source is not None and _sole_source(network, layer) else None
+
+
 def _affine_backward(network: Network, layer: Layer) -> list[Layer] | None:
     source = _sole_source(network, layer)
     if not isinstance(layer, Affine):
@@ -143,4 +149,17 @@ def _unpack(network: Network, layer: Layer) -> list[Layer] | None:
     ]
 
 
-REWRITES: tuple[Rewrite, ...] = (_affine_backward, _affine_forward, _padding, _chomp, _unpack)
+def _reorder(network: Network, layer: Layer) -> list[Layer] | None:
+    """Weights can read channels in any order."""
+    select = network.by_name.get(layer.inputs[0])
+    if not isinstance(select, Select) or not isinstance(layer, Conv | Recurrent) or getattr(layer, "depthwise", False):
+        return None
+    shape = network.shapes[select.inputs[0]]
+    picks = select.channels(shape)
+    if picks is None or not np.array_equal(np.sort(picks), np.arange(shape.channels)):
+        return None
+    weight = layer.weight.take(np.argsort(picks), axis=2 if isinstance(layer, Conv) else 0)
+    return [replace(layer, inputs=select.inputs, weight=weight)]
+
+
+REWRITES: tuple[Rewrite, ...] = (_no_effect, _reorder, _affine_backward, _affine_forward, _padding, _chomp, _unpack)

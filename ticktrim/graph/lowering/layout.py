@@ -19,12 +19,12 @@ _MOVING = (
 )  # fmt: skip
 
 
-def move(site: Site) -> list[Result] | None:
+def move(site: Site) -> list[Result]:
     name, partial = site.node.input[0], site.partial()
     if not site.varies(0):
         raise Unsupported("it looks up a table")
     if partial is None and name not in site.lowering.views:
-        return None
+        return []  # it joins the wall before it
     view = site.view() if partial is None else partial.view
     moved = [view.reshape(site.shape)] if site.operator in _RESHAPING else _run(site, {0: view})
     return [each if partial is None else replace(partial, view=each) for each in moved]

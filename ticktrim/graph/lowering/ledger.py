@@ -57,7 +57,8 @@ class Ledger:
         source = np.searchsorted(self._starts, view, side="right") - 1
         _, widths, channels = np.array(list(self.shapes.values())).T
         row, channel = np.divmod(view - np.take(self._starts, source), channels[source])
-        return Location(source, *np.divmod(row, widths[source]), channel)
+        step, place = np.divmod(row, widths[source])
+        return Location(source, step, place, channel)
 
     def view(self, name: str, order: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """A view of `shape` whose elements number `order` are the layer's numbers."""

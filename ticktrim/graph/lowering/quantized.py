@@ -57,7 +57,7 @@ def dynamic_product(site: Site) -> Result:
     return dense.product(site, view.reshape(-1, len(weight)), weight, site.constant(4), Int8()).reshape(site.shape)
 
 
-def dynamic_cell(site: Site) -> list[Result]:
+def dynamic_cell(site: Site) -> list[Result | None]:
     if len(site.constant(1)) > 1:
         raise Unsupported(_FOREIGN)
     weight, recurrence = (

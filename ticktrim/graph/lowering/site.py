@@ -1,6 +1,6 @@
 """What a rule sees: one node, its inputs as views or constants, and the ledger to add layers to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,4 +97,4 @@ class Site:
 
 
 Result = np.ndarray | Partial
-Rule = Callable[[Site], Result | list[Result] | None]  # None: wait, and be part of whichever wall reads it
+Rule = Callable[[Site], Result | Sequence[Result | None]]  # None: an output that the rule leaves to a wall

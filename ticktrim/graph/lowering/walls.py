@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.version_converter
 from onnx import numpy_helper
+from onnx.version_converter import ConvertError, convert_version
 
 from ticktrim.graph.builder import OPSET, Builder
 from ticktrim.graph.layers import Cast, Layer, Opaque, Shape
@@ -35,7 +35,7 @@ class _Wrapper:
     def fetch(self, view: np.ndarray) -> str:
         """The ONNX value that a view stands for."""
         if (view == FOREIGN).any():
-            raise Unsupported("the batch is fixed above 1")
+            raise Unsupported("some operator has no rule and the batch is fixed above 1: export it with a batch of 1")
         try:
             name, view = self.ledger.settle(view)
             perm = _permutation(view)
@@ -77,7 +77,10 @@ class _Wrapper:
         output = self.reshape(result, (1, *shape)), self.out.declare("out", own.type, ["batch", *shape])
         model = self.out.model(declared, [output])
         if upgrade and self.out.opsets[""] < OPSET:  # it will share a graph with emitted layers
-            model = onnx.version_converter.convert_version(model, OPSET)
+            try:
+                model = convert_version(model, OPSET)
+            except (ConvertError, RuntimeError):
+                raise Unsupported(f"{reason}, in an opset too old to mix with others") from None
         name = self.ledger.add(Opaque, tuple(self.inputs), model, shape, reason)
         return name if dtype == own else self.ledger.add(Cast, (name,))
 

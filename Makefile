@@ -42,8 +42,8 @@ proto: $(DEV)  ## regenerate ticktrim/wire from proto/
 	$(BIN)/python -m grpc_tools.protoc -Iticktrim/wire=proto --grpc_python_out=. proto/signals.proto
 
 .PHONY: demo-model
-demo-model:  ## retrain the model that `ticktrim demo` ships, on the simulated market
-	python -m ticktrim train simulated --arch mlp --window 12 --width 320 --steps 1500 --out ticktrim/demo/model.onnx --replace
+demo-model: $(DEV)  ## retrain the model that `ticktrim demo` ships, on the simulated market
+	$(BIN)/python -m ticktrim train simulated --arch mlp --window 12 --width 320 --steps 1500 --out ticktrim/demo/model.onnx --replace
 
 # Both need a C++ compiler and Debian's libgrpc++-dev, libprotobuf-dev, protobuf-compiler-grpc and pkg-config.
 GRPC_FLAGS = -std=c++17 -O2 $(shell pkg-config --cflags --libs grpc++ protobuf)

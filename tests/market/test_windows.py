@@ -80,6 +80,11 @@ def test_a_model_gets_its_columns_by_name():
     np.testing.assert_allclose(ticks.rows[0], [0.2, 0.1])
 
 
+def test_a_break_rule_that_serving_would_not_follow_is_refused():
+    with pytest.raises(InputError, match="after 7 s"):
+        numbered(3, break_s=30).for_model(signature(1, break_s=7))
+
+
 def test_a_deeper_book_serves_a_shallower_model_and_is_labelled_as_it_was_trained():
     rows = book_rows(levels=3)
     model = signature(8, "float64", inputs=book_names(2), horizon=2, threshold=1e-5)

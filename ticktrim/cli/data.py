@@ -23,8 +23,7 @@ ColumnsOption = Annotated[
     typer.Option(
         "--columns",
         metavar="THEIRS=OURS,...",
-        help="Map column names, as in 'AP*=ask_price_*,when=time'. OURS may also be symbol, label, feature "
-        "or ignore.",
+        help="Map column names, as in 'AP*=ask_price_*,when=time'. OURS may also be symbol, label, feature or ignore.",
     ),
 ]
 BreakOption = Annotated[

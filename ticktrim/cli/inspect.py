@@ -55,8 +55,7 @@ def _model_facts(content: bytes, name: str) -> Facts:
         "name": name,
         "version": model.version,
         "bytes": len(content),
-        "signature": asdict(model.signature),
-        **asdict(describe(network)),
+        **describe(network),
         "streaming": asdict(model.streaming) | {"summary": str(model.streaming)},
         "state_bytes": model.state_bytes,
     }
@@ -123,7 +122,36 @@ def _bundle_text(facts: Facts) -> list[str]:
 
 
 def _model_text(facts: Facts) -> list[str]:
-    return []
+    from ticktrim.market.ticks import abridged
+
+    meaning, streaming = facts["meaning"], facts["streaming"]
+    shape = " × ".join(map(str, facts["signal_shape"])) or "1"
+    reads = f"{facts['window']} ticks × {facts['features']} {facts['dtype']}, as ({facts['layout']})"
+    lines = [
+        ("model", f"{facts['name']}, version {facts['version']}"),
+        ("size", f"{facts['parameters']:,} parameters, {facts['bytes']:,} bytes"),
+        ("input", f"{facts['input_name']}: {reads}"),
+        ("columns", abridged(meaning["inputs"]) or "not named, so data is matched by width alone"),
+        ("output", f"{facts['output_name']}: {', '.join(meaning['outputs']) or shape}"),
+    ]
+    if meaning["break_s"]:
+        lines.append(("breaks", f"a pause over {meaning['break_s']:g} s restarts the window"))
+    if meaning["threshold"] is not None:
+        lines.append(("labels", f"{meaning['horizon']} ticks ahead, flat within {1e4 * meaning['threshold']:.3f} bp"))
+    lines += [("streaming", streaming["summary"]), ("state", f"{facts['state_bytes']:,} bytes per symbol")]
+    lines += [("left alone", f"{wall['layer']}: {wall['reason']}") for wall in facts["left_alone"]]
+
+    def row(layer: Facts) -> tuple[str, ...]:
+        shape = "{steps} × {width} × {channels}".format_map(layer)
+        reason = streaming["windowed"].get(layer["name"])
+        runs = "per tick" if layer["name"] in streaming["streamed"] else f"on the window: {reason}" if reason else ""
+        return layer["name"], layer["kind"], shape, f"{layer['parameters']:,}", layer["precision"], runs
+
+    header = ("layer", "kind", "steps × width × channels", "parameters", "precision", "runs")
+    layers = [layer for layer in facts["layers"] if layer["precision"] != "float64"]
+    if len(layers) < len(facts["layers"]):
+        lines.append(("features", f"a float64 step of {len(facts['layers']) - len(layers)} layers comes first"))
+    return [_aligned(lines), _aligned([header, *map(row, layers)])]
 
 
 def _aligned(rows: Iterable[Sequence[object]]) -> str:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -52,8 +53,7 @@ def train(
 
         check_device(device)
         settings = training.Settings(arch, window, width, steps, horizon, threshold, seed, device)
-        console = Console(stderr=True)
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        with Progress(console=Console(stderr=True, quiet=not sys.stderr.isatty()), transient=True) as bar:
             task = bar.add_task(f"training {arch}", total=None)
 
             def advance(done: int, most: int, best_loss: float) -> None:
@@ -84,7 +84,7 @@ def _summary(trained: "Trained", arch: str, out: Path) -> str:
     ticks = training.ticks
     labels = "the data's own"
     if meaning.threshold is not None:
-        labels = f"mean mid of the next {meaning.horizon} ticks, flat within {1e4 * meaning.threshold:.3g} bp"
+        labels = f"mean mid of the next {meaning.horizon} ticks, flat within {1e4 * meaning.threshold:.3f} bp"
     shares = np.bincount(np.asarray(training.labels), minlength=len(meaning.outputs)) / len(training)
     classes = ", ".join(f"{name} {share:.0%}" for name, share in zip(meaning.outputs, shares, strict=True))
     scores = ", ".join(f"{name} {score:.3f}" for name, score in trained.macro_f1.items())
@@ -93,7 +93,8 @@ def _summary(trained: "Trained", arch: str, out: Path) -> str:
         "inputs": f"{training.window} ticks × {ticks.rows.shape[1]} columns ({abridged(ticks.names) or 'unnamed'})",
         "labels": f"{labels} ({classes})",
         "windows": f"{len(training):,} training, {len(validation):,} validation, {len(test):,} test",
-        "network": f"{arch}, {trained.parameters:,} parameters, best at step {trained.best_step:,} of {trained.steps:,}",
+        "network": f"{arch}, {trained.parameters:,} parameters",
+        "steps": f"{trained.steps:,}, keeping the weights from step {trained.best_step:,}",
         "macro F1": f"{scores} (on {trained.tested:,} test windows)",
         "wrote": str(out),
     }

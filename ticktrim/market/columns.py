@@ -131,7 +131,7 @@ def _bare_book(table: Table, numeric: dict[int, str]) -> list[int]:
         return positions
     cells = np.stack([table.numbers[at] for at in positions], axis=1).reshape(len(table.sample), -1, 2, 2)
     prices, sizes = cells[..., 0], cells[..., 1]
-    both = (sizes > 0).all(axis=2)
+    both = (sizes[..., 0] > 0) & (sizes[..., 1] > 0)
     if table.named or (sizes < 0).any() or not both[:, 0].any():
         return []
     ask, bid = prices[both[:, 0], 0].T

@@ -147,7 +147,7 @@ def _dbn(path: Path, scratch: Path) -> Table:
         kind = "Databento MBO order events" if schema == "mbo" else f"Databento {schema} records"
         raise InputError(f"{path} holds {kind}, not book snapshots: export the MBP-10 or MBP-1 schema")
     with open_bytes(path) as file, scratch.open("wb") as out:
-        transcoder = dbn.Transcoder(out, dbn.Encoding.CSV, dbn.Compression.NONE, pretty_ts=False)
+        transcoder = dbn.Transcoder(out, dbn.Encoding("csv"), dbn.Compression("none"), pretty_ts=False)
         while chunk := file.read(1 << 20):
             transcoder.write(chunk)
         transcoder.flush()
@@ -170,7 +170,7 @@ def _fi2010(path: Path, head: bytes) -> Table | None:
     cells = head.partition(b"\n")[0].split()[:-1]
     if not cells or not all(is_number(cell.decode(errors="replace")) for cell in cells):
         return None
-    lines = []
+    lines: list[np.ndarray] = []
     with io.TextIOWrapper(open_bytes(path), errors="replace") as file:
         for line in filter(str.strip, file):
             if len(lines) == FI2010_WIDTH:

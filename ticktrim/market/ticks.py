@@ -12,7 +12,7 @@ import numpy as np
 from ticktrim.errors import InputError
 from ticktrim.graph.signature import Signature
 from ticktrim.market import book
-from ticktrim.market.labels import CLASSES, UNKNOWN, classify, moves
+from ticktrim.market.labels import classify, moves
 
 # Quiet markets pause for up to a minute or so; halts, lunch breaks and nights last five minutes or more.
 BREAK_S = 240.0
@@ -68,14 +68,18 @@ class Ticks:
     def for_model(self, signature: Signature) -> "Ticks":
         """The model's columns in its order and type, cut by its break rule and labelled as it was trained."""
         meaning = signature.meaning
+        if meaning.break_s and self.break_s not in (BREAK_S, meaning.break_s):
+            raise InputError(
+                f"the model restarts its window after {meaning.break_s:g} s, and is served that way: leave out --break"
+            )
         ticks = replace(self, break_s=meaning.break_s or self.break_s)
         columns = self._columns_for(meaning.inputs, signature.features)
         if meaning.horizon and meaning.threshold is not None and self.is_book:
             ticks = ticks.labelled(meaning.horizon, meaning.threshold)
-        elif meaning.horizon in self.labels_by_horizon:
+        elif meaning.horizon and meaning.horizon in self.labels_by_horizon:
             ticks = replace(ticks, labels=self.labels_by_horizon[meaning.horizon], horizon=meaning.horizon)
-        elif self.labels is not None and meaning.outputs == CLASSES and self.labels.max() >= len(CLASSES):
-            ticks = replace(ticks, labels=np.full_like(self.labels, UNKNOWN))
+        elif self.labels is not None and self.labels.max() >= max(signature.signal_shape[-1:], default=1) > 1:
+            ticks = replace(ticks, labels=None)  # they have more classes than the model
 
         rows = self.rows if columns == list(range(self.rows.shape[1])) else self.rows.take(columns, axis=1)
         with np.errstate(over="raise"):

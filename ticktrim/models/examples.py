@@ -51,7 +51,7 @@ def _given_labels(ticks: Ticks, horizon: int | None, threshold: float | None) ->
     if threshold is not None:
         raise InputError(f"{ticks.source} has no prices to label by: leave out --threshold")
     if ticks.labels_by_horizon:
-        if horizon not in ticks.labels_by_horizon:
+        if horizon is None or horizon not in ticks.labels_by_horizon:
             offered = ", ".join(map(str, ticks.labels_by_horizon))
             raise InputError(f"{ticks.source} has no labels for --horizon {horizon}: choose from {offered}")
         return ticks.labels_by_horizon[horizon]

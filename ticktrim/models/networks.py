@@ -66,7 +66,7 @@ class DeepLob(nn.Module):
         stages = []
         for inputs, across in ((1, 2), (width, 2), (width, features // 4)):
             stages.append(_convolution(inputs, width, (1, across), stride=(1, across)))
-            stages += [_convolution(width, width, (4, 1)) for _ in range(2)]
+            stages += [_passing_newest(_convolution(width, width, (4, 1))) for _ in range(2)]
         self.book = nn.Sequential(*stages)
         wide = 2 * width
         self.inception = nn.ModuleList(
@@ -87,6 +87,14 @@ class DeepLob(nn.Module):
 def _convolution(inputs: int, outputs: int, kernel: int | tuple[int, int], **sliding: tuple[int, int]) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, kernel, bias=False, **sliding)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.LeakyReLU())
+
+
+@torch.no_grad()
+def _passing_newest(block: nn.Sequential) -> nn.Sequential:
+    """Starts a convolution near the identity on the newest tick, which six random ones in a row would drown."""
+    weight = block[0].weight
+    weight[:, :, -1, 0] += 2 * torch.eye(len(weight))
+    return block
 
 
 @dataclass(frozen=True)
@@ -112,5 +120,5 @@ ARCHITECTURES = {
         lambda _, features, width: Recurrent(nn.GRU, features, width),
         window=50, width=96, steps=1200, batch=128, learning_rate=3e-3,
     ),
-    "deeplob": Architecture(DeepLob, window=100, width=32, steps=700, batch=64, learning_rate=2e-3),
+    "deeplob": Architecture(DeepLob, window=50, width=32, steps=1400, batch=64, learning_rate=2e-3),
 }  # fmt: skip

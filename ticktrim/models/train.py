@@ -25,6 +25,7 @@ from ticktrim.models.networks import ARCHITECTURES, Architecture
 LINEAR_TICKS = 10  # how much of the window the linear baseline reads
 _CHECKS = 15  # of the validation loss, in a full run
 _PATIENCE = 4  # checks without a new best, before training stops
+_LEAST_PATIENCE_STEPS = 200  # a deep network may sit on a plateau this long before it learns anything
 _BATCH = 256  # windows evaluated at a time
 _FITTED_WINDOWS = 50_000  # for the feature step's statistics and the linear baseline
 _VALIDATED_BATCHES = 32  # training batches' worth of windows in each check
@@ -125,7 +126,7 @@ def _fit(
             loss = cross_entropy(_outputs(average, validation), _labels(validation)).item()
             if loss < best_loss:
                 best_loss, best_step, best_weights = loss, done, copy.deepcopy(average.state_dict())
-            if done - best_step >= _PATIENCE * interval:
+            if done - best_step >= max(_PATIENCE * interval, _LEAST_PATIENCE_STEPS):
                 break
         progress(done, most, best_loss)
     if not best_weights:

@@ -1,0 +1,55 @@
+import sys
+
+import pytest
+
+from ticktrim.cli.main import main
+from ticktrim.graph.source import signature_of
+
+QUICK = ["train", "simulated", "--window", "4", "--width", "8", "--steps", "5"]
+
+
+def run(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["ticktrim", *map(str, arguments)])
+    with pytest.raises(SystemExit) as stopped:
+        main()
+    return stopped.value.code
+
+
+def test_train_writes_a_model_that_records_its_options(tmp_path, monkeypatch, capsys):
+    out = tmp_path / "new" / "model.onnx"
+    assert run(monkeypatch, *QUICK, "--horizon", 5, "--threshold", 2e-5, "--break", "90s", "--out", out) == 0
+    meaning = signature_of(out.read_bytes()).meaning
+    assert (meaning.horizon, meaning.threshold, meaning.break_s) == (5, 2e-5, 90)
+    assert meaning.outputs == ("down", "flat", "up")
+    scores = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("macro F1"))
+    assert "linear" in scores and "majority" in scores
+    assert list(out.parent.iterdir()) == [out]
+
+
+def test_train_overwrites_only_when_told_to(tmp_path, monkeypatch, capsys):
+    out = tmp_path / "model.onnx"
+    out.write_bytes(b"precious")
+    assert run(monkeypatch, *QUICK, "--out", out) == 2
+    assert "--replace" in capsys.readouterr().err
+    assert run(monkeypatch, *QUICK, "--out", out, "--replace", "--arch", "deeplob") == 2
+    assert out.read_bytes() == b"precious"
+    assert run(monkeypatch, *QUICK, "--out", out, "--replace") == 0
+    assert signature_of(out.read_bytes()).window == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--device", "abacus"], "abacus"),
+        (["--break", "5"], "not a duration"),
+        (["--columns", "time"], "THEIRS=OURS"),
+        (["--threshold", "nan"], "labelled flat"),
+        (["--out", "book.csv"], "not the name of an ONNX file"),
+    ],
+)
+def test_a_mistake_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, options, cause):
+    monkeypatch.chdir(tmp_path)
+    assert run(monkeypatch, *QUICK, "--out", "model.onnx", *options) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert not list(tmp_path.iterdir())

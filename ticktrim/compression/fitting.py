@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ticktrim.compression.goal import Stopwatch, Verdict
+from ticktrim.bundle.manifest import HEADROOM
+from ticktrim.compression.goal import Verdict, as_model
+from ticktrim.compression.rehearsal import Rehearsal
 from ticktrim.compression.search import Plan
 from ticktrim.compression.workshop import Candidate, Workshop
 from ticktrim.errors import BudgetError
@@ -14,8 +16,6 @@ from ticktrim.units import format_us
 Tune = Callable[[Network], Network] | None
 Say = Callable[[str], None]
 
-VERDICT_S = 2.5  # per model
-_AIMING_S = 0.6
 _AIMS = 4
 _ATTEMPTS = 4
 _FASTER = (0.7, 0.45, 0.3)  # the ladder's costs, against the chosen model's
@@ -28,18 +28,20 @@ def loss_allowed(min_fidelity: float, tune: Tune) -> float:
     return (1 - min_fidelity) * (3.0 if tune else 1.3)
 
 
-def fit(
-    workshop: Workshop, dense: Candidate, measured: Verdict, stopwatch: Stopwatch, tune: Tune, say: Say
-) -> tuple[Candidate, Verdict]:
-    """The most faithful model found that meets the goal. `measured` is the dense model's verdict."""
-    goal = stopwatch.goal
-    if goal.excess(measured) <= 1:
-        return dense, measured
-    best = dense, measured
-    share, most_loss = 1 / goal.excess(measured), loss_allowed(goal.min_fidelity, tune)
+def fit(workshop: Workshop, dense: Candidate, rehearsal: Rehearsal, tune: Tune, say: Say) -> tuple[Candidate, Verdict]:
+    """The most faithful model found that meets the goal."""
+    goal = rehearsal.goal
+    judged = []
+    excess = rehearsal.estimate(dense.model)
+    if excess <= 1 / HEADROOM:
+        judged.append((dense, rehearsal.verdict(dense.model)))
+        if goal.is_met(judged[0][1]):
+            return judged[0]
+        excess = goal.excess(judged[0][1])
+    share, most_loss = 1 / excess, loss_allowed(goal.min_fidelity, tune)
     made = set()
     for _ in range(_ATTEMPTS):
-        share, plans = _aim(workshop, stopwatch, share, most_loss)
+        share, plans = _aim(workshop, rehearsal, share, most_loss)
         if plans[0].choice in made:
             break
         made.add(plans[0].choice)
@@ -49,9 +51,9 @@ def fit(
             say(f"  fidelity {candidate.fidelity:.4f} is below the floor: pruning less")
             most_loss = plan.loss * max(0.85 * room, 0.1)
             continue
-        verdict = stopwatch.verdict(candidate.model, VERDICT_S)
+        verdict = rehearsal.verdict(candidate.model)
         say(f"  {_figures(candidate, verdict)}")
-        best = min(best, (candidate, verdict), key=lambda pair: goal.excess(pair[1]))
+        judged.append((candidate, verdict))
         if goal.excess(verdict) <= 1.04:  # the aim has headroom, and another attempt would chase noise
             break
         if plan.share > share:  # it was the loss that held it back
@@ -59,22 +61,23 @@ def fit(
                 break
             most_loss = max(most_loss, plan.loss) * min(0.9 * room, 3)
         share = min(share, plan.share / goal.excess(verdict))
+    best = min(judged or [(dense, rehearsal.verdict(dense.model))], key=lambda pair: goal.excess(pair[1]))
     if not goal.is_met(best[1]):
         raise BudgetError(
             f"no model with fidelity {goal.min_fidelity:g} or more reaches {goal}. The best had "
-            f"{_figures(*best)} and took {goal.load(best[1].model):.0%} of a core: "
+            f"{_figures(*best)} and took {best[1].load:.0%} of a core: "
             "relax the target, --rate or --min-fidelity"
         )
     return best
 
 
-def _aim(workshop: Workshop, stopwatch: Stopwatch, share: float, most_loss: float) -> tuple[float, list[Plan]]:
+def _aim(workshop: Workshop, rehearsal: Rehearsal, share: float, most_loss: float) -> tuple[float, list[Plan]]:
     """Tail latency is not proportional to cost, so time unfitted models until one lands just inside the goal."""
     inside: tuple[float, list[Plan]] | None = None
     too_slow = np.inf
     for _ in range(_AIMS):
         plans = workshop.plans(share, most_loss)
-        excess = stopwatch.goal.excess(stopwatch.verdict(workshop.search.sketch(plans[0].choice), _AIMING_S))
+        excess = rehearsal.estimate(as_model(workshop.search.sketch(plans[0].choice)))
         if excess <= 1:
             inside = share, plans
             if excess > 0.9 or plans[0].loss == 0:

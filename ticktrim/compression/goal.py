@@ -14,7 +14,7 @@ from ticktrim.graph.emit import emit
 from ticktrim.graph.network import Network
 from ticktrim.units import format_us
 
-MOST_LOAD = 0.75  # the share of the serving core that the engine may take: gRPC needs the rest
+MOST_LOAD = 0.9  # of the serving core: beyond this, ticks queue
 _SPEEDUP_MARGIN = 1.08  # so that the speed-up still holds when somebody else measures it
 _SPEEDUP_ROUNDS = 15
 
@@ -30,6 +30,7 @@ class Verdict:
     dense: Latency
     model: Latency
     speedup: float
+    load: float  # the share of a core that serving the model takes at the goal's rate
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,6 @@ class Goal:
         if not 0 < self.min_fidelity < 1:
             raise InputError(f"--min-fidelity must lie between 0 and 1, like 0.95, not {self.min_fidelity}")
 
-    def load(self, latency: Latency) -> float:
-        return latency.work_us * self.rate_hz / 1e6
-
     def excess(self, verdict: Verdict) -> float:
         """How many times too slow the model is for what compression aims at, which leaves headroom."""
         return max(self._against_target(verdict, HEADROOM, _SPEEDUP_MARGIN))
@@ -64,7 +62,7 @@ class Goal:
         return max(self._against_target(verdict, 1, 1)) <= 1
 
     def _against_target(self, verdict: Verdict, headroom: float, margin: float) -> tuple[float, float]:
-        pace = self.load(verdict.model) / (MOST_LOAD * headroom)
+        pace = verdict.load / (MOST_LOAD * headroom)
         if self.budget_us is not None:
             return verdict.model.p99_us / (self.budget_us * headroom), pace
         assert self.speedup is not None
@@ -94,14 +92,12 @@ class Stopwatch:
             work_us = answer_us + waiting * (work_us - answer_us)
         return work_us[1:] / work_us[0]
 
-    def latencies(self, models: Sequence[Model], seconds: float, gaps_s: np.ndarray | None = None) -> list[Latency]:
-        calls, rate_hz = self.goal.calls, self.goal.rate_hz
-        return probe.compare(models, self.rows, calls=calls, rate_hz=rate_hz, seconds=seconds, gaps_s=gaps_s)
+    def speedup(self, model: Model, rounds: int = _SPEEDUP_ROUNDS) -> tuple[float, float]:
+        """How many times less work per tick the model is than the dense one, and that work in µs."""
+        work_us = np.array([probe.hot([self.dense, model], self.rows, self.goal.calls) for _ in range(rounds)])[..., 1]
+        ratio = 1.0 if model is self.dense else float(np.median(work_us[:, 0] / work_us[:, 1]))
+        return ratio, float(np.median(work_us[:, 1]))
 
-    def verdict(self, model: Model, seconds: float) -> Verdict:
-        if model is self.dense:
-            return Verdict(*self.latencies([model], seconds) * 2, speedup=1.0)
-        pair = [self.dense, model]
-        work_us = np.array([probe.hot(pair, self.rows, self.goal.calls) for _ in range(_SPEEDUP_ROUNDS)])[..., 1]
-        dense, latency = self.latencies(pair, seconds)
-        return Verdict(dense, latency, float(np.median(work_us[:, 0] / work_us[:, 1])))
+    def sketch(self, network: Network) -> Model:
+        """A model that is good for `shares` only, and quicker to make for it."""
+        return Model(emit(network) if self.goal.calls == "window" else b"", "sketch", network, check=False)

@@ -6,20 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from ticktrim.bundle import store
-from ticktrim.bundle.manifest import FORMAT_VERSION, HEADROOM, Manifest
-from ticktrim.compression.goal import Stopwatch, Verdict
+from ticktrim.bundle.manifest import FORMAT_VERSION, Manifest
+from ticktrim.compression.goal import Verdict
+from ticktrim.compression.rehearsal import VERDICT_TICKS, Rehearsal
 from ticktrim.compression.samples import Sample, evenly
 from ticktrim.compression.study import Study
 from ticktrim.compression.workshop import Candidate
 from ticktrim.fidelity import signal_variance
 
 _STORED_BYTES = 8 << 20  # of calibration windows
-_RUNG_S = 0.8
+_SPEEDUP_BUDGET = 1.5  # times the measured p99: a tail moves by tens of percent from one minute to the next
 
 
 def pack(
     study: Study,
-    stopwatch: Stopwatch,
+    rehearsal: Rehearsal,
     dense: Candidate,
     ladder: Sequence[Candidate],
     chosen: Candidate,
@@ -28,9 +29,9 @@ def pack(
     test: Sample,
 ) -> tuple[Manifest, dict[str, bytes]]:
     """Times the other rungs and scores every rung on the test rows."""
-    goal = stopwatch.goal
+    goal = rehearsal.goal
     others = [rung for rung in ladder if rung is not chosen]
-    timed = stopwatch.latencies([rung.model for rung in others], _RUNG_S) if others else []
+    timed = rehearsal.latencies([rung.model for rung in others], VERDICT_TICKS // 2)
     latencies = {chosen: verdict.model, **dict(zip(others, timed, strict=True))}
     names = {rung: store.MODEL if rung is chosen else f"rung-{i}.onnx" for i, rung in enumerate(ladder)}
     low, high = study.input_ranges()
@@ -43,14 +44,14 @@ def pack(
         signal_variance=signal_variance(validation.signals),
         calls=goal.calls,
         rate_hz=goal.rate_hz,
-        budget_us=goal.budget_us or float(np.ceil(verdict.model.p99_us / HEADROOM)),
+        budget_us=goal.budget_us or float(np.ceil(verdict.model.p99_us * _SPEEDUP_BUDGET)),
         min_fidelity=goal.min_fidelity,
         cpu=_cpu_name(),
         dense=dense.rung(store.DENSE, verdict.dense, 1.0),
         ladder=tuple(rung.rung(names[rung], latencies[rung], test.fidelity_of(rung.model)) for rung in ladder),
         chosen=ladder.index(chosen),
     )
-    return manifest, {store.DENSE: dense.onnx, **{names[rung]: rung.onnx for rung in ladder}}
+    return manifest, {store.DENSE: dense.model.onnx, **{names[rung]: rung.model.onnx for rung in ladder}}
 
 
 def calibration_file(windows: np.ndarray) -> bytes:

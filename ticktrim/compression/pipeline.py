@@ -13,20 +13,23 @@ from ticktrim.bundle.manifest import Calls
 from ticktrim.compression import finetune, report
 from ticktrim.compression.breakdown import layer_changes
 from ticktrim.compression.criteria import Criterion
-from ticktrim.compression.fitting import VERDICT_S, Say, Tune, build_ladder, fit
+from ticktrim.compression.fitting import Say, Tune, build_ladder, fit
 from ticktrim.compression.goal import Goal, Stopwatch
 from ticktrim.compression.outcome import Outcome
 from ticktrim.compression.packing import calibration_file, pack
 from ticktrim.compression.precision import Mode
 from ticktrim.compression.pruner import CALIBRATION_WINDOWS, Pruner
+from ticktrim.compression.rehearsal import VERDICT_TICKS, rehearsing
 from ticktrim.compression.samples import Sample, predictions
 from ticktrim.compression.search import Allocation
 from ticktrim.compression.sensitivity import allocation_curves
 from ticktrim.compression.study import Data, Location, Study, open_study
 from ticktrim.compression.workshop import Candidate, Method, Workshop
+from ticktrim.devices import check_device
 from ticktrim.errors import InputError
 from ticktrim.graph.layers import Opaque
 from ticktrim.graph.network import Network
+from ticktrim.graph.runtime import denormals_off
 
 if TYPE_CHECKING:
     import torch
@@ -72,26 +75,28 @@ def compress(
     validation.refuse_if_constant(study.ticks.source)
     tune, tune_rung = _tuners(study, validation, finetune_steps, device, say)
 
-    say("Timing the dense model")
     stopwatch = Stopwatch(study.model, study.probe_rows, goal)
-    measured = stopwatch.verdict(study.model, VERDICT_S)
+    with denormals_off(), rehearsing(stopwatch) as rehearsal:
+        say("Measuring each layer's sensitivity")
+        pruner = Pruner(study.network, study.windows(study.splits.train, CALIBRATION_WINDOWS), criterion)
+        curves = allocation_curves(pruner, validation.windows, history)
 
-    say("Measuring each layer's sensitivity")
-    pruner = Pruner(study.network, study.windows(study.splits.train, CALIBRATION_WINDOWS), criterion)
-    curves = allocation_curves(pruner, validation.windows, history)
+        say(f"Fitting the model to {goal}")
+        workshop = Workshop(pruner, curves, validation, stopwatch, method)
+        dense = Candidate(study.network, study.model, pruner.dense_widths, 1.0, 1.0, {})
+        chosen, verdict = fit(workshop, dense, rehearsal, tune, say)
 
-    say(f"Fitting it to {goal}")
-    workshop = Workshop(pruner, curves, validation, stopwatch, method)
-    dense = Candidate(study.network, study.onnx, study.model, pruner.dense_widths, 1.0, 1.0, {})
-    chosen, verdict = fit(workshop, dense, measured, stopwatch, tune, say)
+        rungs = [chosen]
+        if ladder:
+            say("Building the ladder")
+            rungs = build_ladder(workshop, chosen, min_fidelity, tune_rung)
 
-    say("Building the ladder")
-    rungs = build_ladder(workshop, chosen, min_fidelity, tune_rung) if ladder else [chosen]
+        say("Scoring on test rows and writing the report")
+        test = study.sample(study.splits.test, _TEST_WINDOWS)
+        manifest, files = pack(study, rehearsal, dense, rungs, chosen, verdict, validation, test)
+        gaps_s = study.recorded_gaps_s
+        recorded = None if gaps_s is None else rehearsal.latencies([chosen.model], VERDICT_TICKS // 2, gaps_s)[0]
 
-    say("Scoring on test rows and writing the report")
-    test = study.sample(study.splits.test, _TEST_WINDOWS)
-    manifest, files = pack(study, stopwatch, dense, rungs, chosen, verdict, validation, test)
-    gaps_s = study.recorded_gaps_s
     outcome = Outcome(
         name=Path(out).resolve().name,
         manifest=manifest,
@@ -103,7 +108,7 @@ def compress(
         signals=predictions(chosen.model, test.windows),
         bundle=Path(out),
         labels=test.labels,
-        recorded=None if gaps_s is None else stopwatch.latencies([chosen.model], VERDICT_S, gaps_s)[0],
+        recorded=recorded,
         finetuned=tune is not None and chosen.widths != dense.widths,
         notes=_notes(study, chosen, dense, calls),
         simulated=study.ticks.layout == "simulated",
@@ -126,7 +131,7 @@ def _tuners(study: Study, validation: Sample, steps: int, device: str, say: Say)
     if not finetune.available():
         say("torch is not installed, so the model is refitted only; the extra [train] adds fine-tuning")
         return None, None
-    finetune.check_device(device)
+    check_device(device)
     lessons = cache(lambda: study.sample(study.splits.train, min(_TUNING_WINDOWS, 64 * steps)))
     checks = validation.thinned(1024)
 

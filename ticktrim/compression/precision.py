@@ -11,6 +11,9 @@ from ticktrim.compression.evidence import Pass, mixers
 from ticktrim.compression.goal import Stopwatch, as_model
 from ticktrim.compression.linear import Mixer
 from ticktrim.compression.samples import Sample
+from ticktrim.engine.checks import SignalError
+from ticktrim.engine.model import Model
+from ticktrim.fidelity import fidelity
 from ticktrim.graph.int8 import grid
 from ticktrim.graph.layers import Activation, Conv, Crop, Int8
 from ticktrim.graph.network import Network
@@ -21,6 +24,8 @@ Ranges = Mapping[str, Int8]  # by convolution, its static form
 
 _LEAST_GAIN = 0.03  # of the whole model's time: less than this is noise
 _RANGE_SAMPLE = 50_000
+_ALIKE = 0.9994  # streamed int8 against windowed: the promise is 0.999, on any ticks
+_UNLIKE = "streamed int8 would stray from onnxruntime's signals"
 
 
 def precision_of(layer: Mixer) -> Precision:
@@ -112,7 +117,7 @@ def choose(
         return Choice({}, {layer.name: "float was asked for" for layer in layers})
     trials = _try_each(network, layers, ranges, sample, stopwatch)
     chosen: dict[str, Precision] = {}
-    reasons = {layer.name: "onnxruntime has no int8 GRU" for layer in layers}
+    reasons = {layer.name: _UNLIKE if methods(layer) else "onnxruntime has no int8 GRU" for layer in layers}
     for name, tried in trials.items():
         best = max(tried, key=lambda trial: trial.worth(price))
         if mode == "int8" or (best.gain >= _LEAST_GAIN and best.worth(price) > 0):
@@ -123,11 +128,13 @@ def choose(
     # Static layers that follow each other skip the conversions between them, which no single trial shows.
     static = {name: tried[0] for name, tried in trials.items() if tried[0].method == "static"}
     chain = [name for name, trial in static.items() if trial.loss < price * _LEAST_GAIN]
-    options = [chosen, {**chosen, **dict.fromkeys(chain, "static")}] + ([{}] if mode == "auto" else [])
-    models = [as_model(quantize(network, option, ranges)) for option in options]  # type: ignore[arg-type]
+    options: list[Precisions] = [chosen, {**chosen, **dict.fromkeys(chain, "static")}, {}]
+    models = [as_model(quantize(network, option, ranges)) for option in options]
     times = np.log(np.median([stopwatch.shares(models) for _ in range(3)], axis=0))
     burdens = times + [(1 - sample.fidelity_of(model)) / price for model in models]
-    winner = int(np.argmin(burdens + np.array([_LEAST_GAIN, 2 * _LEAST_GAIN, 0])[: len(options)]))
+    burdens += [_LEAST_GAIN, 2 * _LEAST_GAIN, 0] if mode == "auto" else [0, _LEAST_GAIN, 1e6]
+    burdens += [0 if _streams_alike(model, stopwatch) else np.inf for model in models[:2]] + [0]
+    winner = int(np.argmin(burdens))
     if winner == 1:
         gain = -np.expm1(times[1] - times[0])
         for name in chain:
@@ -135,7 +142,9 @@ def choose(
                 chosen[name] = "static"
                 reasons[name] = f"static int8 together with its neighbours saves {gain:.0%} of the model's time"
     elif winner == 2:
-        reasons.update(dict.fromkeys(chosen, "int8 gained alone, but not in the whole model"))
+        reasons.update(
+            dict.fromkeys(chosen, "int8 gained alone, but not in the whole model" if burdens[0] < np.inf else _UNLIKE)
+        )
         chosen = {}
     return Choice(chosen, reasons)
 
@@ -148,11 +157,26 @@ def _try_each(
     own = Sample.of(plain, sample.windows)  # against the float model, so that only rounding shows
     trials = {}
     for layer in layers:
-        models = [as_model(quantize(network, {layer.name: method}, ranges)) for method in methods(layer)]
+        models = {method: as_model(quantize(network, {layer.name: method}, ranges)) for method in methods(layer)}
+        models = {method: model for method, model in models.items() if _streams_alike(model, stopwatch)}
         if models:
-            base, *shares = stopwatch.shares([plain, *models])
+            base, *shares = stopwatch.shares([plain, *models.values()])
             trials[layer.name] = [
                 _Trial(method, float(np.log(base / share)), min(1 - own.fidelity_of(model), 1.0))
-                for method, share, model in zip(methods(layer), shares, models, strict=True)
+                for (method, model), share in zip(models.items(), shares, strict=True)
             ]
     return trials
+
+
+def _streams_alike(model: Model, stopwatch: Stopwatch) -> bool:
+    """onnxruntime takes a dynamic scale from the whole window, and a stream from each tick."""
+    if stopwatch.goal.calls == "window":
+        return True
+    window, stream = model.signature.window, model.stream()
+    rows = stopwatch.rows[: window + 400]
+    try:
+        streamed = np.array([stream.push(row) for row in rows][window - 1 :: 2])
+        windowed = np.array([model.predict(rows[end - window : end]) for end in range(window, len(rows) + 1, 2)])
+    except SignalError:
+        return False
+    return fidelity(streamed, windowed) >= _ALIKE

@@ -56,4 +56,4 @@ def reprune(bundle: store.Bundle, windows: np.ndarray, slowdown: float, budget_u
     if candidate.fidelity < manifest.min_fidelity:
         return None
     latency = Latency(*(float(np.interp(candidate.share, shares, column)) for column in figures.T))
-    return candidate.onnx, candidate.rung("", latency, candidate.fidelity)
+    return candidate.model.onnx, candidate.rung("", latency, candidate.fidelity)

@@ -8,11 +8,12 @@ from typing import Literal
 import numpy as np
 
 from ticktrim.compression.allocate import Choice, optimal_path, threshold_path
-from ticktrim.compression.goal import Stopwatch, as_model
+from ticktrim.compression.goal import Stopwatch
 from ticktrim.compression.outcome import Curve
 from ticktrim.compression.precision import Precisions, Ranges, quantize
 from ticktrim.compression.pruner import HISTORY, Pruner, Widths
 from ticktrim.engine.model import Model
+from ticktrim.graph.network import Network
 
 Allocation = Literal["exact", "uniform", "threshold"]
 
@@ -51,8 +52,11 @@ class Search:
         if precisions != self._precisions:
             self._precisions, self._ranges, self._plans, self._paths = precisions, ranges, {}, {}
 
-    def sketch(self, choice: Choice) -> Model:
-        return as_model(quantize(self._pruner.sketch(self._widths(choice)), self._precisions, self._ranges))
+    def sketch(self, choice: Choice) -> Network:
+        return quantize(self._pruner.sketch(self._widths(choice)), self._precisions, self._ranges)
+
+    def _timed(self, choice: Choice) -> Model:
+        return self._stopwatch.sketch(self.sketch(choice))
 
     def plans(self, share: float, most_loss: float) -> list[Plan]:
         """Plans that cost at most `share`, likeliest best first, or else the fastest within `most_loss`."""
@@ -90,14 +94,14 @@ class Search:
         return plan
 
     def _solve_around(self, centre: Choice) -> list[Choice]:
-        base = self.sketch(centre)
+        base = self._timed(centre)
         options, costs, losses = [], [], []
         for layer, (present, row) in enumerate(zip(centre, self._losses, strict=True)):
             # History is always covered whole: it moves the cost more than any width.
             above, below = (len(row),) * 2 if self._curves[layer].layer == HISTORY else _REACH
             near = range(max(0, present - above), min(len(row), present + below + 1))
             variants = ((*centre[:layer], option, *centre[layer + 1 :]) for option in near)
-            shares = self._stopwatch.shares([base if each == centre else self.sketch(each) for each in variants])
+            shares = self._stopwatch.shares([base if each == centre else self._timed(each) for each in variants])
             options.append(near)
             costs.append(np.log(shares).tolist())
             losses.append(row[near.start : near.stop])
@@ -111,7 +115,7 @@ class Search:
 
     def _plan(self, choice: Choice) -> Plan:
         if choice not in self._plans:
-            model = self.sketch(choice)
+            model = self._timed(choice)
             share = float(np.median([self._stopwatch.shares([model]) for _ in range(3)]))
             self._plans[choice] = Plan(choice, self._widths(choice), share, self._loss(choice))
         return self._plans[choice]

@@ -30,9 +30,8 @@ _PROBE_ROWS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    onnx: bytes  # the dense model, with its columns' names
     network: Network
-    model: Model
+    model: Model  # the dense model, with its columns' names
     ticks: Ticks
     splits: Splits
 
@@ -90,7 +89,7 @@ def open_study(model: "Location | torch.nn.Module", data: Data, window: int | No
     if meaning != signature.meaning:
         onnx = with_meaning(onnx, meaning)
     network = lower(onnx)
-    return Study(onnx, network, Model(onnx, name, network), ticks, split(ticks, signature.window))
+    return Study(network, Model(onnx, name, network), ticks, split(ticks, signature.window))
 
 
 def _as_ticks(data: Data) -> Ticks:

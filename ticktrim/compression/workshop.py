@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ticktrim.bundle.manifest import Latency, Rung, version_of
+from ticktrim.bundle.manifest import Latency, Rung
 from ticktrim.compression.criteria import Criterion
 from ticktrim.compression.evidence import mixers
 from ticktrim.compression.goal import Stopwatch, as_model, check_choice
@@ -13,7 +13,6 @@ from ticktrim.compression.pruner import HISTORY, Pruner, Widths
 from ticktrim.compression.samples import Sample
 from ticktrim.compression.search import Allocation, Plan, Search
 from ticktrim.engine.model import Model
-from ticktrim.graph.emit import emit
 from ticktrim.graph.network import Network
 
 _QUICK_WINDOWS = 384  # enough to rank models and to find ranges
@@ -39,7 +38,6 @@ class Method:
 @dataclass(frozen=True, eq=False)
 class Candidate:
     network: Network
-    onnx: bytes
     model: Model
     widths: Widths  # every layer's
     fidelity: float  # on validation windows
@@ -49,8 +47,9 @@ class Candidate:
     def rung(self, file: str, latency: Latency, test_fidelity: float) -> Rung:
         widths = {name: width for name, width in self.widths.items() if name != HISTORY}
         precisions = {layer.name: precision_of(layer) for layer in mixers(self.network)}
-        version = version_of(self.onnx)
-        return Rung(file, version, self.fidelity, test_fidelity, latency, self.widths[HISTORY], widths, precisions)
+        return Rung(
+            file, self.model.version, self.fidelity, test_fidelity, latency, self.widths[HISTORY], widths, precisions
+        )
 
 
 class Workshop:
@@ -95,11 +94,9 @@ class Workshop:
             network = tune(network)
         choice, ranges = self._choose_precision(network, self._choice)
         network = quantize(network, choice.precisions, ranges)
-        onnx = emit(network)
-        model = Model(onnx, "candidate", network)
+        model = as_model(network)
         candidate = Candidate(
             network,
-            onnx,
             model,
             {**self._pruner.dense_widths, **plan.widths},
             self._validation.fidelity_of(model),
@@ -108,9 +105,7 @@ class Workshop:
         )
         return candidate, plan
 
-    def _choose_precision(
-        self, network: Network, earlier: Choice | None
-    ) -> tuple[Choice, Ranges]:
+    def _choose_precision(self, network: Network, earlier: Choice | None) -> tuple[Choice, Ranges]:
         """After the first time, only the layers that gained then are weighed again."""
         among = None if earlier is None else earlier.precisions
         needed = self._mode != "float" and among != {}

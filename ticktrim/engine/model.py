@@ -50,7 +50,7 @@ class Model:
         self.name = name
         self.version = version_of(model)
         self.signature = network.signature if network else signature_of(model)
-        self._model, self._network, self._check = model, network, check
+        self.onnx, self._network, self._check = model, network, check
         self._dtype = np.dtype(self.signature.dtype)
         self._shape = (self.signature.window, self.signature.features)
 
@@ -89,7 +89,7 @@ class Model:
 
     @cached_property
     def _runner(self) -> WindowRunner:
-        return WindowRunner(self._model, self.signature)
+        return WindowRunner(self.onnx, self.signature)
 
     @cached_property
     def _rows(self) -> np.ndarray:
@@ -110,7 +110,7 @@ class Model:
         from ticktrim.engine.streaming import NoStepError, build_step, check_step, windowed_layers
         from ticktrim.graph.lower import lower
 
-        network, self._network = self._network or lower(self._model), None
+        network, self._network = self._network or lower(self.onnx), None
         windowed = windowed_layers(network)
         try:
             step = build_step(network, windowed)

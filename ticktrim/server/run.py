@@ -67,7 +67,7 @@ async def _serve(options: Options, cores: host.Cores) -> None:
         loop.add_signal_handler(number, stop.set)
     credentials = options.doors.tls.credentials() if options.doors.tls else None
     core, control = _load(options, cores)
-    server, checks = await _grpc_server(core)
+    server, checks = await grpc_server(core)
     addresses = [_bind(server, address, credentials) for address in options.doors.grpc]
     lines = [f"listening on {address}" for address in addresses]
     if control:
@@ -128,7 +128,7 @@ def _load(options: Options, cores: host.Cores) -> tuple[Core, Control | None]:
     return core, control
 
 
-async def _grpc_server(core: Core) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
+async def grpc_server(core: Core) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
     server = grpc.aio.server(
         options=[
             ("grpc.so_reuseport", 0),

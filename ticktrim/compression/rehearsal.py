@@ -1,0 +1,113 @@
+"""Verdicts: tick latency in the real server, over gRPC, with ticks spaced as in life.
+
+An engine alone in a quiet loop has a tail several times shorter than it has between gRPC's calls, so nothing less
+than the server will do.
+"""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ticktrim.bundle.manifest import Latency
+from ticktrim.client.replay import replay
+from ticktrim.compression.goal import Stopwatch, Verdict
+from ticktrim.engine.model import Model
+from ticktrim.errors import TicktrimError
+
+VERDICT_TICKS = 2500
+_ROUNDS = 5
+_LONGEST_GAP_S = 0.02  # caches are as cold after this as they will get
+_WARMING_GAP_S = 1e-4
+_TICK_S = 0.002  # at low rates, a measurement sends fewer ticks rather than take longer than this for each
+
+
+class Rehearsal:
+    def __init__(self, stopwatch: Stopwatch, server: "subprocess.Popen[str]", folder: Path) -> None:
+        self.stopwatch, self.goal = stopwatch, stopwatch.goal
+        self._server, self._folder = server, folder
+        self._random = np.random.default_rng(0)
+
+    def estimate(self, model: Model) -> float:
+        """The goal's `excess`, measured in haste."""
+        if self.goal.speedup is None:
+            [(latency, load)] = self._measure([model], VERDICT_TICKS // 2)
+            return self.goal.excess(Verdict(latency, latency, 1.0, load))
+        speedup, work_us = self.stopwatch.speedup(model)
+        unmeasured = Latency(0, 0, work_us)
+        return self.goal.excess(Verdict(unmeasured, unmeasured, speedup, work_us * self.goal.rate_hz / 1e6))
+
+    def verdict(self, model: Model) -> Verdict:
+        measured = self._measure(list(dict.fromkeys([self.stopwatch.dense, model])), VERDICT_TICKS)
+        (dense, _), (latency, load) = measured[0], measured[-1]
+        return Verdict(dense, latency, self.stopwatch.speedup(model)[0], load)
+
+    def latencies(self, models: Sequence[Model], ticks: int, gaps_s: np.ndarray | None = None) -> list[Latency]:
+        """At the goal's rate with Poisson arrivals, or at stretches of the recorded `gaps_s`."""
+        return [latency for latency, _ in self._measure(models, ticks, gaps_s)]
+
+    def _measure(
+        self, models: Sequence[Model], ticks: int, gaps_s: np.ndarray | None = None
+    ) -> list[tuple[Latency, float]]:
+        """Each model's latency, and the share of a core that the server needs for it at the goal's rate.
+
+        The models take turns over the same rounds, so that noise hits all alike. Each one's worst round is
+        left out, so that one passing disturbance decides nothing.
+        """
+        addresses = [self._serve(model) for model in models]
+        count = ticks // _ROUNDS
+        rounds = []
+        for _ in range(_ROUNDS):
+            if gaps_s is None:
+                gaps = self._random.exponential(1 / self.goal.rate_hz, count)
+            else:
+                gaps = gaps_s.take(self._random.integers(len(gaps_s)) + np.arange(count), mode="wrap")
+            gaps = np.minimum(gaps, _LONGEST_GAP_S)
+            gaps = gaps[: max(count // 8, np.searchsorted(np.cumsum(gaps), count * _TICK_S))]
+            rounds.append([self._round(address, gaps) for address in addresses])
+        results = []
+        for model, own in zip(models, zip(*rounds, strict=True), strict=True):
+            calmest = sorted((latencies_us for latencies_us, _ in own), key=lambda us: np.percentile(us, 99))[:-1]
+            p50_us, p99_us = np.percentile(np.concatenate(calmest), [50, 99]).tolist()
+            load = float(np.median([busy_s for _, busy_s in own])) * self.goal.rate_hz
+            results.append((Latency(p50_us, p99_us, self.stopwatch.speedup(model, rounds=3)[1]), load))
+        return results
+
+    def _round(self, address: str, gaps_s: np.ndarray) -> tuple[np.ndarray, float]:
+        """The tick latencies of a fresh symbol once its window is full, and the server's work per tick."""
+        warming = [_WARMING_GAP_S] * (self.stopwatch.dense.signature.window - 1) + [_LONGEST_GAP_S]
+        times_ns = (np.cumsum([*warming, *gaps_s]) * 1e9).astype(np.int64)
+        start = self._random.integers(len(self.stopwatch.rows))
+        rows = self.stopwatch.rows.take(start + np.arange(len(times_ns)), axis=0, mode="wrap")
+        before_s = self._ask("")
+        sent = replay(address, rows, times_ns=times_ns, rate_hz=None, calls=self.goal.calls, timeout_s=60)
+        return sent.tick_latency_us[-len(gaps_s) :], (self._ask("") - before_s) / len(sent.rows)
+
+    def _serve(self, model: Model) -> str:
+        path = self._folder / model.version
+        if not path.exists():
+            path.write_bytes(model.onnx)
+            self._ask(str(path))
+        return f"unix:{path}.socket"
+
+    def _ask(self, line: str) -> float:
+        assert self._server.stdin and self._server.stdout
+        print(line, file=self._server.stdin, flush=True)
+        if not (answer := self._server.stdout.readline()):
+            raise TicktrimError("the server that times the models has stopped: see its message above")
+        return float(answer)
+
+
+@contextmanager
+def rehearsing(stopwatch: Stopwatch) -> Iterator[Rehearsal]:
+    """The server listens in a private folder, and ends with this process, however that ends."""
+    command, pipe = [sys.executable, "-P", "-m", "ticktrim.server.rehearsal"], subprocess.PIPE
+    with (
+        tempfile.TemporaryDirectory(prefix="ticktrim-") as folder,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as server,
+    ):
+        yield Rehearsal(stopwatch, server, Path(folder))

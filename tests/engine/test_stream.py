@@ -94,6 +94,37 @@ def test_reset_forgets_everything_and_bad_history_nothing(model, rows):
     np.testing.assert_array_equal(streamed(stream, rows), expected)
 
 
+@pytest.mark.parametrize("wire", ["<f4", "<f8"])
+def test_bytes_in_and_out_are_the_same_calls(model, rows, wire):
+    stream, doubles = model.stream(), wire == "<f8"
+    for bad, complaint in [
+        (np.full(8, np.nan), "nan in column 0"),
+        (np.zeros(16), "16 values"),
+        (np.zeros(4), "4 values"),
+    ]:
+        with pytest.raises(InputError, match=complaint):
+            stream.push_bytes(bad.astype(wire).tobytes(), doubles)
+    signals = [stream.push_bytes(row.astype(wire).tobytes(), doubles) for row in rows]
+    assert signals == [None] * (T - 1) + [signal.tobytes() for signal in streamed(model.stream(), rows)]
+    window = rows[:T].astype(wire)
+    assert model.predict_bytes(window.tobytes(), doubles) == model.predict(window).tobytes()
+    window[5, 2] = -np.inf
+    with pytest.raises(InputError, match="-inf in row 5, column 2"):
+        model.predict_bytes(window.tobytes(), doubles)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_bytes_never_carry_a_signal_that_float32_cannot_hold(dtype):
+    draft = Draft(1, 2, dtype=dtype)
+    draft.add(L.Combine, "mul", on=("input", "input"))
+    model = model_of(draft.network())
+    for call in (model.stream().push_bytes, model.predict_bytes):
+        largest = np.frombuffer(call(np.array([1.8e19, 2], dtype).tobytes(), dtype == "float64"), np.float32)
+        np.testing.assert_allclose(largest, [3.24e38, 4], 1e-6)
+        with pytest.raises(SignalError):
+            call(np.array([1e20, 2], dtype).tobytes(), dtype == "float64")
+
+
 def test_touching_changes_no_stream(model, rows):
     def touch(_):
         model.touch("stream")

@@ -1,12 +1,13 @@
-"""What may enter a model, and what may leave it."""
+"""What may leave a model, and numbers as the bytes in which they travel."""
 
-from typing import Any
+import math
 
 import numpy as np
 
+from ticktrim.arrays import all_finite, as_numbers
 from ticktrim.errors import InputError, TicktrimError
 
-Dimensions = tuple[int | None, ...]  # None stands for any length
+__all__ = ["SignalError", "as_numbers"]
 
 
 class SignalError(TicktrimError):
@@ -16,34 +17,23 @@ class SignalError(TicktrimError):
         super().__init__(message)
 
 
-def all_finite(numbers: np.ndarray) -> bool:
-    """Searching the bytes takes a third of the time of numpy's `all` on an array of this size."""
-    return 0 not in np.isfinite(numbers).tobytes()
+def surely_finite(data: bytes, itemsize: int) -> bool:
+    """False also for the very largest finite numbers. With cold caches this is quicker than any numpy call."""
+    exponents = data[itemsize - 1 :: itemsize]
+    return 0x7F not in exponents and 0xFF not in exponents
 
 
-def as_array(values: Any, shape: Dimensions, what: str) -> np.ndarray:
-    """`values` as an array of real numbers of this shape."""
-    try:
-        given = np.asarray(values)
-    except ValueError:
-        raise InputError(f"{what} is ragged: give rows of {shape[-1]} numbers") from None
-    if given.dtype.kind not in "fiub":
-        raise InputError(f"{what} holds {given.dtype} values: give real numbers")
-    if given.shape != shape and (
-        given.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, given.shape, strict=True))
-    ):
-        raise InputError(f"{what} has shape {given.shape} and the model takes {str(shape).replace('None', 'n')}")
-    return given
+def from_bytes(data: bytes, doubles: bool, shape: tuple[int, ...], what: str) -> np.ndarray:
+    itemsize, count = 8 if doubles else 4, math.prod(shape)
+    if len(data) != count * itemsize:
+        raise InputError(f"{what} has {len(data) / itemsize:g} values and the model takes {count}")
+    return np.frombuffer(data, f"<f{itemsize}").reshape(shape)
 
 
-def as_numbers(values: Any, dtype: np.dtype, shape: Dimensions, what: str) -> np.ndarray:
-    """`values` as a finite array of `dtype` and `shape`."""
-    numbers = given = as_array(values, shape, what)
-    if given.dtype != dtype:
-        with np.errstate(over="ignore"):
-            numbers = given.astype(dtype)
-    if not all_finite(numbers):
-        place = np.argwhere(~np.isfinite(numbers))[0]
-        row = f"row {place[0]}, " if len(place) > 1 else ""
-        raise InputError(f"{what} holds {given[tuple(place)]} in {row}column {place[-1]}: send finite {dtype} numbers")
-    return numbers
+def to_bytes(signal: np.ndarray) -> bytes:
+    """As float32."""
+    with np.errstate(over="ignore"):
+        narrow = signal.astype("<f4")
+    if not all_finite(narrow):
+        raise SignalError
+    return narrow.tobytes()

@@ -13,7 +13,7 @@ import numpy as np
 
 from ticktrim.bundle.manifest import Calls, version_of
 from ticktrim.bundle.store import MODEL, read_bundle
-from ticktrim.engine.checks import SignalError, as_numbers
+from ticktrim.engine.checks import SignalError
 from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.network import Network
@@ -51,12 +51,14 @@ class Model:
         self.version = version_of(model)
         self.signature = network.signature if network else signature_of(model)
         self.onnx, self._network, self._check = model, network, check
-        self._dtype = np.dtype(self.signature.dtype)
-        self._shape = (self.signature.window, self.signature.features)
 
     def predict(self, window: Any) -> np.ndarray:
         """The signal for one window, (T, features)."""
-        return self._runner.predict(as_numbers(window, self._dtype, self._shape, "the window"))
+        return self._runner.predict(window)
+
+    def predict_bytes(self, window: bytes, doubles: bool) -> bytes:
+        """`predict` for a server: from float32, or from float64 if `doubles`, to float32, all little-endian."""
+        return self._runner.predict_bytes(window, doubles)
 
     def stream(self) -> Stream:
         """A new, empty stream for one symbol."""
@@ -81,11 +83,12 @@ class Model:
 
     def touch(self, calls: Calls = "stream") -> None:
         """Answers a made-up call, to keep an answer's weights and code in cache. Changes no stream."""
+        rows, doubles = self._rows, self.signature.dtype == "float64"
         with suppress(SignalError):
             if calls == "window":
-                self.predict(self._rows[: self.signature.window])
+                self.predict_bytes(rows[: self.signature.window].tobytes(), doubles)
             else:
-                self._spare.push(self._rows[self._spare.seen % len(self._rows)])
+                self._spare.push_bytes(rows[self._spare.seen % len(rows)].tobytes(), doubles)
 
     @cached_property
     def _runner(self) -> WindowRunner:
@@ -95,7 +98,7 @@ class Model:
     def _rows(self) -> np.ndarray:
         """Made-up ticks. They vary, since an answer skips the weights that meet a zero."""
         shape = (max(self.signature.window, 64), self.signature.features)
-        return np.random.default_rng(0).standard_normal(shape).astype(self._dtype)
+        return np.random.default_rng(0).standard_normal(shape).astype(self.signature.dtype)
 
     @cached_property
     def _spare(self) -> Stream:
@@ -119,7 +122,7 @@ class Model:
         except NoStepError as error:
             if not windowed:
                 log.warning("%s runs the whole window for each tick: %s", self.name, error)
-            report = Streaming((), windowed, str(error), 1.0, self._shape[0] * self._shape[1] * self._dtype.itemsize)
+            report = Streaming((), windowed, str(error), 1.0, self._rows[: self.signature.window].nbytes)
             return partial(WindowStream, self.signature, self._runner), report
         streamed = tuple(layer.name for layer in network.needed([network.output]) if layer.name not in windowed)
         return step.new_stream, Streaming(streamed, windowed, None, step.answer_share, step.state_bytes)

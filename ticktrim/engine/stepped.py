@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ticktrim.engine.checks import SignalError, as_array, as_numbers
+from ticktrim.arrays import as_array, as_numbers
+from ticktrim.engine.checks import SignalError
 from ticktrim.engine.kernels.step import entry_point
-from ticktrim.engine.kernels.tables import INBOX, OVERFLOWED, PUSH, PUSH_DOUBLES, REFUSED, STATE
+from ticktrim.engine.kernels.tables import INBOX, OVERFLOWED, PUSH, PUSH_DOUBLES, REFUSED, STATE, WARMING_UP
 from ticktrim.engine.planner.memory import aligned_zeros
 from ticktrim.engine.planner.plan import Plan
 from ticktrim.engine.stream import Stream
@@ -30,7 +31,13 @@ class SteppedStream(Stream):
         rows = ticks.view(self._dtype).reshape(1 + signature.window, -1)[:, : signature.features]
         self._inbox, self._ring = rows[0], rows[1:]
         self._doubles = ndarray(self._shape, np.float64, memory, INBOX + len(ticks))
-        self._signal: Any = plan.signal and ndarray(signature.signal_shape, plan.signal[1], memory, plan.signal[0])
+        offset, dtype = plan.signal or (0, None)
+        self._signal = ndarray(signature.signal_shape, dtype, memory, offset) if plan.signal else np.empty(0)
+        # For `push_bytes`, by `doubles`. With cold caches, fetching numpy's code takes as long as an answer.
+        self._inboxes = [box.data.cast("B") for box in (self._inbox, self._doubles)]
+        self._outbox = memory[offset:][: self._signal.nbytes].data
+        sizes = (self._inbox.nbytes if self._dtype == np.float32 else -1, self._doubles.nbytes)
+        self._direct_sizes = sizes if self._signal.dtype == np.float32 else (-1, -1)
         self._restart(0)
 
     @property
@@ -51,6 +58,18 @@ class SteppedStream(Stream):
         if status == REFUSED:
             as_numbers(tick, self._dtype, self._shape, "the tick")  # raises, and names the column
         return None
+
+    def push_bytes(self, tick: bytes, doubles: bool) -> bytes | None:
+        if len(tick) == self._direct_sizes[doubles]:
+            self._inboxes[doubles][:] = tick
+            status = self._step(self._address, PUSH_DOUBLES if doubles else PUSH)
+            if not status:
+                return self._outbox.tobytes()
+            if status == OVERFLOWED:
+                raise SignalError
+            if status == WARMING_UP:
+                return None
+        return super().push_bytes(tick, doubles)  # converts, or says what is wrong with the tick
 
     def prepare(self) -> None:
         self._step(self._address, _FOREVER_NS)
@@ -78,7 +97,7 @@ class PrefixStream(SteppedStream):
 
     def __init__(self, plan: Plan, rest: BoundSession) -> None:
         super().__init__(plan)
-        self._rest, self._signal = rest, np.empty(0)
+        self._rest = rest
 
     def push(self, tick: Any) -> ndarray | None:
         with self._rest.lock:

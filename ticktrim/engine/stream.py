@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ticktrim.engine.checks import as_numbers
+from ticktrim.arrays import as_numbers
+from ticktrim.engine.checks import from_bytes, to_bytes
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.signature import Signature
 
@@ -26,6 +27,11 @@ class Stream(ABC):
 
         After an `InputError` the tick has not entered the window; after a `SignalError` it has.
         """
+
+    def push_bytes(self, tick: bytes, doubles: bool) -> bytes | None:
+        """`push` for a server: from float32, or from float64 if `doubles`, to float32, all little-endian."""
+        signal = self.push(from_bytes(tick, doubles, self._ring.shape[1:], "the tick"))
+        return None if signal is None else to_bytes(signal)
 
     @abstractmethod
     def work(self, slice_us: float) -> int:

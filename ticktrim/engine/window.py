@@ -3,11 +3,13 @@
 import math
 import threading
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from onnxruntime import OrtValue
 
-from ticktrim.engine.checks import SignalError, all_finite
+from ticktrim.arrays import all_finite, as_numbers
+from ticktrim.engine.checks import SignalError, from_bytes, surely_finite, to_bytes
 from ticktrim.graph.runtime import session
 from ticktrim.graph.signature import Signature
 
@@ -30,7 +32,7 @@ class BoundSession:
         self._session.run_with_iobinding(self._binding)
 
     def signal(self) -> np.ndarray:
-        self._session.run_with_iobinding(self._binding)
+        self.run()
         if not all_finite(self._signal):
             raise SignalError
         return self._signal.copy()
@@ -44,8 +46,24 @@ class WindowRunner(BoundSession):
         given = signature.arrange(np.zeros((batch, signature.window, signature.features), signature.dtype)).copy()
         super().__init__(model, {signature.input_name: given}, signature.output_name, signature.signal_shape)
         self._windows = signature.arrange(given) if given.ndim == 3 else given[:, 0]
+        self._shape = (signature.window, signature.features)
+        is_direct = batch == 1 and self._windows.flags.c_contiguous and self._signal.dtype == np.float32
+        self._direct = (given.nbytes, given.itemsize) if is_direct else None  # bytes that need no conversion
+        self._inbox, self._outbox = given.reshape(-1).view(np.uint8).data, self._signal.reshape(-1).data
 
-    def predict(self, window: np.ndarray) -> np.ndarray:
+    def predict(self, window: Any) -> np.ndarray:
+        numbers = as_numbers(window, self._windows.dtype, self._shape, "the window")
         with self.lock:
-            self._windows[...] = window
+            self._windows[...] = numbers
             return self.signal()
+
+    def predict_bytes(self, window: bytes, doubles: bool) -> bytes:
+        itemsize = 8 if doubles else 4
+        if (len(window), itemsize) == self._direct and surely_finite(window, itemsize):
+            with self.lock:
+                self._inbox[:] = window
+                self._session.run_with_iobinding(self._binding)
+                signal = self._outbox.tobytes()
+            if surely_finite(signal, 4):
+                return signal
+        return to_bytes(self.predict(from_bytes(window, doubles, self._shape, "the window")))

@@ -18,7 +18,8 @@ _HERE = Path(__file__).parent
 
 
 def _cache_in(folder: Path, function: Callable[..., Any]) -> Any:
-    sources = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_HERE.glob("*.py")))).hexdigest()
+    files = sorted({*_HERE.glob("*.py"), Path(function.__code__.co_filename)})
+    sources = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
     class Locator(caching.InTreeCacheLocator):
         @classmethod

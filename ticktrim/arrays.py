@@ -1,0 +1,42 @@
+"""Callers' numbers as checked arrays: what may enter a model."""
+
+from typing import Any
+
+import numpy as np
+
+from ticktrim.errors import InputError
+
+Dimensions = tuple[int | None, ...]  # None stands for any length
+
+
+def all_finite(numbers: np.ndarray) -> bool:
+    """Searching the bytes takes a third of the time of numpy's `all` on an array of this size."""
+    return 0 not in np.isfinite(numbers).tobytes()
+
+
+def as_array(values: Any, shape: Dimensions, what: str) -> np.ndarray:
+    """`values` as an array of real numbers of this shape."""
+    try:
+        given = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{what} is ragged: give rows of {shape[-1]} numbers") from None
+    if given.dtype.kind not in "fiub":
+        raise InputError(f"{what} holds {given.dtype} values: give real numbers")
+    if given.shape != shape and (
+        given.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, given.shape, strict=True))
+    ):
+        raise InputError(f"{what} has shape {given.shape} and the model takes {str(shape).replace('None', 'n')}")
+    return given
+
+
+def as_numbers(values: Any, dtype: np.dtype, shape: Dimensions, what: str) -> np.ndarray:
+    """`values` as a finite array of `dtype` and `shape`."""
+    numbers = given = as_array(values, shape, what)
+    if given.dtype != dtype:
+        with np.errstate(over="ignore"):
+            numbers = given.astype(dtype)
+    if not all_finite(numbers):
+        place = np.argwhere(~np.isfinite(numbers))[0]
+        row = f"row {place[0]}, " if len(place) > 1 else ""
+        raise InputError(f"{what} holds {given[tuple(place)]} in {row}column {place[-1]}: send finite {dtype} numbers")
+    return numbers

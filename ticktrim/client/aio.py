@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -83,16 +83,17 @@ class AsyncClient:
 
 
 class _Stream:
-    """One call, written and read by tasks of its own: cancelling a wait on the call itself would end it."""
+    """One call, written and read apart from its callers: cancelling a wait on the call itself would end it."""
 
     def __init__(self, call: Any) -> None:
         self._call, self._loop = call, asyncio.get_running_loop()
-        self.outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._outbox: deque[bytes] = deque()
+        self._writing: Coroutine[asyncio.Future, None, None] | None = None
         self._inbox: deque[bytes] = deque()
         self._failure: str | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read())]
+        self._reader = asyncio.create_task(self._read())
 
     async def receive(self, timeout_s: float) -> bytes | None:
         loop = self._loop
@@ -115,19 +116,33 @@ class _Stream:
         self._failure = failure
         self._wake()
         self._call.cancel()
-        for task in self._tasks:
-            task.cancel()
+        self._reader.cancel()
+
+    def send(self, message: bytes) -> None:
+        self._outbox.append(message)
+        if self._writing is None:
+            self._writing = self._write()
+            self._step()
+
+    def _step(self, _: object = None) -> None:
+        """Runs the writer as a task would, except that it starts at once, and not a turn of the loop later."""
+        assert self._writing
+        try:
+            self._writing.send(None).add_done_callback(self._step)
+        except (StopIteration, asyncio.CancelledError):
+            self._writing = None
 
     async def _write(self) -> None:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader learns why
-            while True:
-                await self._call.write(await self.outbox.get())
+            while self._outbox:
+                await self._call.write(self._outbox.popleft())
 
     async def _read(self) -> None:
         with suppress(grpc.RpcError):
             while (message := await self._call.read()) is not grpc.aio.EOF:
                 self._inbox.append(message)
                 self._wake()
+                await asyncio.sleep(0)  # its caller goes on before the next read is set up
         self.end(await self._call.details() or "it ended the stream")
 
     def _ring(self) -> None:
@@ -156,7 +171,7 @@ class _AsyncLink:
 
     def open(self, address: str) -> None:
         self._stream = stream = _Stream(self.channels[address].stream_stream(STREAM)())
-        self.send, self.receive = stream.outbox.put_nowait, stream.receive
+        self.send, self.receive = stream.send, stream.receive
 
     def drop(self) -> None:
         if self._stream:

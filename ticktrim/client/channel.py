@@ -16,6 +16,7 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     # Its retries copy every message, and cannot refill a window.
     ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
     # Ticks go straight to the server, whatever https_proxy says.
     ("grpc.enable_http_proxy", 0),
 ]

@@ -4,8 +4,10 @@ No I/O and no clock. The server answers each message once and in order, so a rep
 request in flight, however late it comes.
 """
 
+import struct
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,13 @@ from ticktrim.errors import InputError, TicktrimError
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import PackedReply, encode_tick
 
-_PUSH, _PRIME, _RESET, _REFUSED = pb.ACTION_PUSH, pb.ACTION_PRIME, pb.ACTION_RESET, pb.STATUS_REFUSED
+_PUSH, _PRIME, _RESET, _WINDOW = pb.ACTION_PUSH, pb.ACTION_PRIME, pb.ACTION_RESET, pb.ACTION_WINDOW
+_REFUSED = pb.STATUS_REFUSED
+_SEQUENCE, _EVENT_TIME, _SEND_TIME = (  # their tags on the wire, where type 1 is 64 bits
+    pb.Tick.DESCRIPTOR.fields_by_name[name].number << 3 | 1 for name in ("sequence", "event_time_ns", "send_time_ns")
+)
+_tail = struct.Struct("<BQBqBq").pack
+_parse_reply = PackedReply.FromString
 _SYMBOL_BYTES = 128
 
 
@@ -25,34 +33,30 @@ class ReplicaError(TicktrimError):
 class Window:
     """One symbol's ticks, as the server of an unbroken run would hold them."""
 
-    __slots__ = ("event_time_ns", "rows", "sequence", "stream", "version")
+    __slots__ = ("event_time_ns", "head", "rows", "sequence", "stream", "symbol", "version")
 
-    def __init__(self, length: int, version: str) -> None:
-        self.rows: deque[bytes] = deque(maxlen=length)
+    def __init__(self, symbol: str, model: pb.Description) -> None:
+        if not isinstance(symbol, str) or not 0 < len(symbol.encode()) <= _SYMBOL_BYTES:
+            raise InputError(f"the symbol {symbol!r:.30} is no good: give a str of 1 to {_SYMBOL_BYTES} bytes")
+        self.symbol = symbol
+        row = np.zeros(model.features, model.dtype)
+        self.head = encode_tick(symbol, 0, row)[: -row.nbytes]  # a tick's message, up to its values
+        self.rows: deque[bytes] = deque(maxlen=model.window)
         self.sequence = self.event_time_ns = 0
         self.stream = 0  # the last stream that was given these rows
-        self.version = version  # the last one that the caller saw
+        self.version = model.version  # the last one that the caller saw
 
 
+@dataclass(slots=True)
 class Request:
-    __slots__ = ("action", "deadline_s", "event_time_ns", "message", "reply", "rows", "sequence", "symbol", "window")
-
-    def __init__(
-        self,
-        action: int,
-        symbol: str,
-        window: Window,
-        rows: np.ndarray,
-        sequence: int,
-        event_time_ns: int,
-        send_time_ns: int,
-    ) -> None:
-        self.action, self.symbol, self.window = action, symbol, window
-        self.sequence, self.event_time_ns = sequence, event_time_ns
-        self.rows = rows.tobytes()
-        self.message = encode_tick(symbol, sequence, rows, event_time_ns, send_time_ns, action)
-        self.deadline_s = np.inf  # nobody waits for the reply after this
-        self.reply: Any = None
+    action: int
+    window: Window
+    rows: bytes
+    sequence: int
+    event_time_ns: int
+    message: bytes
+    deadline_s: float  # nobody waits for the reply after this
+    reply: Any = None
 
 
 class Ledger:
@@ -62,50 +66,51 @@ class Ledger:
         self.unsent: deque[Request] = deque()
         self.in_flight: deque[Request | None] = deque()  # None is a refill
         self._windows: dict[str, Window] = {}
-        self._stateless = Window(0, model.version)
+        self._stateless = Window("window", model)
         self._stream = 1
 
     def request(
         self,
         action: int,
         symbol: str,
-        rows: np.ndarray,
-        sequence: int = 0,
-        event_time_ns: int = 0,
-        send_time_ns: int = 0,
+        values: np.ndarray,
+        sequence: int,
+        event_time_ns: int,
+        send_time_ns: int,
+        deadline_s: float,
     ) -> Request:
-        """To be appended to `unsent` in the order of these calls. `rows` are in the model's shape and type."""
-        window = self._windows.get(symbol)
-        if action == pb.ACTION_WINDOW:
-            window = self._stateless
-        elif window is None:
-            if not 0 < len(symbol.encode()) <= _SYMBOL_BYTES:
-                raise InputError(f"the symbol {symbol[:20]!r} is no good: give 1 to {_SYMBOL_BYTES} bytes")
-            window = self._windows[symbol] = Window(self.model.window, self.model.version)
+        """To be appended to `unsent` in the order of these calls. `values` are in the model's shape and type."""
+        window = self._windows.get(symbol) if action != _WINDOW else self._stateless
+        if window is None:
+            window = self._windows[symbol] = Window(symbol, self.model)
+        rows = values.tobytes()
+        try:
+            tail = _tail(_SEQUENCE, sequence, _EVENT_TIME, event_time_ns, _SEND_TIME, send_time_ns)
+        except struct.error:
+            raise InputError("sequence and event_time_ns must be 64-bit integers, and sequence not negative") from None
+        # Serialized messages merge when joined, so a tick needs no call to protobuf.
+        message = (window.head + rows if action == _PUSH else encode_tick(symbol, 0, values, action=action)) + tail
         if action == _RESET:
-            # Requests that came earlier keep the old window, in case they must be sent again.
-            del self._windows[symbol]
-        return Request(action, symbol, window, rows, sequence, event_time_ns, send_time_ns)
+            del self._windows[symbol]  # earlier requests keep the old one, in case they must be sent again
+        return Request(action, window, rows, sequence, event_time_ns, message, deadline_s)
 
-    def messages(self) -> Iterator[bytes]:
-        """What to send now. A symbol is refilled just before its next tick, so no tick waits for the others."""
+    def flush(self, send: Callable[[bytes], None]) -> None:
+        """A symbol is refilled just before its own next tick, so that no tick waits for all the others."""
         while self.unsent:
             request = self.unsent.popleft()
             window = request.window
             if window.stream != self._stream:
                 window.stream = self._stream
                 if window.rows and request.action != _RESET:
-                    self.in_flight.extend((None, request))
                     rows = np.frombuffer(b"".join(window.rows), self.dtype)
-                    yield encode_tick(request.symbol, window.sequence, rows, window.event_time_ns, 0, _PRIME)
-                    yield request.message
-                    continue
+                    self.in_flight.append(None)
+                    send(encode_tick(window.symbol, window.sequence, rows, window.event_time_ns, 0, _PRIME))
             self.in_flight.append(request)
-            yield request.message
+            send(request.message)
 
     def receive(self, message: bytes) -> Request | None:
         """The request that this message answers, with its `reply` set; None if it answers a refill."""
-        reply = PackedReply.FromString(message)
+        reply = _parse_reply(message)
         request = self.in_flight.popleft()
         if request is None:
             if reply.status == _REFUSED:

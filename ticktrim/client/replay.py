@@ -8,6 +8,7 @@ import gc
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 from threading import Event, Lock, Thread
 from time import monotonic, perf_counter_ns, time_ns
 from typing import Any, Literal
@@ -81,7 +82,7 @@ def replay(
         if not len(kept):
             raise InputError(f"no run of ticks fills a window of {model.window}: give more rows or fewer symbols")
         due_s = poisson_s(len(kept), rate_hz, seed) if rate_hz else recorded_s(keys[kept], depth[kept] == first) / speed
-        kept = kept[: max(np.searchsorted(due_s, duration_s or np.inf), 1)]
+        kept = kept[: max(np.searchsorted(due_s, duration_s or inf), 1)]
         plan = _Plan(rows, runs, order[kept], run_of[kept], (due_s[: len(kept)] * 1e9).astype(np.int64), calls)
         if starting:
             starting(len(kept), float(due_s[len(kept) - 1]))
@@ -175,41 +176,40 @@ class _Load:
         return None if self._answered == len(self._plan.order) else reason or self._failure
 
     def _send(self, ended: Event) -> Iterator[bytes]:
+        """Runs in gRPC's thread, which sends each message as it is yielded."""
         ledger, due_ns, pacer = self._ledger, self._plan.due_ns, Pacer()
-        with self._lock:
-            messages = [] if ended.is_set() else list(ledger.messages())
-        yield from messages
-        while (tick := self._sent) < len(due_ns):
-            moment_ns = self._start_ns + int(due_ns[tick])
+        tick = None  # the first round only repeats what a lost stream left unanswered
+        while True:
+            messages: list[bytes] = []
             with self._lock:
                 if ended.is_set():
                     return
-                self._upcoming = self._upcoming or self._requests(tick, moment_ns)
-            if (early_ns := moment_ns - perf_counter_ns() - _LONG_WAIT_NS) > 0:
-                ended.wait(early_ns / 1e9)
-            if not ended.is_set():
-                pacer.wait(moment_ns)
-            with self._lock:
-                if ended.is_set():
-                    return
-                self._sent_ns[tick] = perf_counter_ns()
                 if not ledger.in_flight:
                     self._heard_s = monotonic()
-                ledger.unsent.extend(self._upcoming)
-                self._upcoming, self._sent = [], tick + 1
-                messages = list(ledger.messages())
+                if tick is not None:
+                    ledger.unsent.extend(self._upcoming)
+                    self._upcoming, self._sent, self._sent_ns[tick] = [], tick + 1, perf_counter_ns()
+                ledger.flush(messages.append)
             yield from messages
+            with self._lock:
+                if ended.is_set() or (tick := self._sent) == len(due_ns):
+                    return
+                moment_ns = self._start_ns + int(due_ns[tick])
+                self._upcoming = self._upcoming or self._requests(tick, self._epoch_ns + moment_ns)
+            if (early_ns := moment_ns - perf_counter_ns() - _LONG_WAIT_NS) > 0 and ended.wait(early_ns / 1e9):
+                return
+            pacer.wait(moment_ns)
 
-    def _requests(self, tick: int, moment_ns: int) -> list[Request]:
-        plan, request = self._plan, self._ledger.request
+    def _requests(self, tick: int, send_time_ns: int) -> list[Request]:
+        plan, ledger = self._plan, self._ledger
         row, (symbol, start, _) = int(plan.order[tick]), plan.runs[plan.run_of[tick]]
-        send_time_ns = self._epoch_ns + moment_ns
         if plan.calls == "window":
-            window = plan.rows[row + 1 - self._ledger.model.window : row + 1]
-            return [request(pb.ACTION_WINDOW, symbol, window, tick + 1, 0, send_time_ns)]
-        # The run before a trading break, or in another file, must not feed this one's windows.
-        resets = [request(pb.ACTION_RESET, symbol, plan.rows[:0])] if row == start else []
-        return [*resets, request(pb.ACTION_PUSH, symbol, plan.rows[row], row - start + 1, 0, send_time_ns)]
+            steps = [(pb.ACTION_WINDOW, plan.rows[row + 1 - ledger.model.window : row + 1])]
+        else:
+            steps = [(pb.ACTION_PUSH, plan.rows[row])]
+            if row == start:  # the run before a trading break, or in another file, must not feed this one
+                steps.insert(0, (pb.ACTION_RESET, plan.rows[:0]))
+        return [ledger.request(action, symbol, rows, row - start + 1, 0, send_time_ns, inf) for action, rows in steps]
 
     def _read(self, call: Any, ended: Event) -> None:
         try:

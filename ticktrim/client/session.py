@@ -18,7 +18,9 @@ from ticktrim.wire import signals_pb2 as pb
 TIMEOUT_S = 5.0
 FAILOVER_S = 1.0
 _PAUSE_S = 0.02  # between rounds over the replicas
-_NO_ROWS = np.empty(0, np.float32)
+_REFUSED = pb.STATUS_REFUSED
+_FLOAT32 = np.dtype(np.float32)
+_NO_ROWS = np.empty(0, _FLOAT32)
 
 
 class ReplyTimeoutError(TicktrimError, TimeoutError):
@@ -34,7 +36,7 @@ class Answer:
         self._reply = reply
         values = reply.signal
         #: None while the symbol's window is not full.
-        self.signal: np.ndarray | None = np.ndarray(shape, np.float32, bytearray(values)) if values else None
+        self.signal: np.ndarray | None = np.ndarray(shape, _FLOAT32, bytearray(values)) if values else None
         #: The content hash of the model that answered.
         self.version: str = reply.version
         #: Another model gave this symbol's previous answer.
@@ -87,6 +89,8 @@ class Session:
         self._heard_s = 0.0  # since when the replica has owed a reply
         self._failures: dict[str, str] = {}
         self._ledger: Ledger | None = None
+        self._dtype: np.dtype | None = None
+        self._row: tuple[int, ...] = ()
 
     @property
     def address(self) -> str:
@@ -106,15 +110,14 @@ class Session:
         self._link.open(self.address)
         self._streaming = True
         model = self.ledger.model
-        self._row, self._signal_shape = (model.features,), tuple(model.signal_shape)
+        self._dtype, self._row, self._signal_shape = self.ledger.dtype, (model.features,), tuple(model.signal_shape)
 
     def close(self) -> None:
         self._closed, self._streaming = True, False
         self._link.drop()
 
     def push(self, symbol: str, tick: ArrayLike, sequence: int, event_time_ns: int) -> Request:
-        dtype = self.ledger.dtype
-        if type(tick) is not np.ndarray or tick.dtype != dtype or tick.shape != self._row:
+        if type(tick) is not np.ndarray or tick.dtype is not self._dtype or tick.shape != self._row:
             tick = self.numbers(tick, "the tick", self._row)
         return self._submit(pb.ACTION_PUSH, symbol, tick, sequence, event_time_ns)
 
@@ -160,12 +163,13 @@ class Session:
         return "; ".join(f"{address}: {reason}" for address, reason in self._failures.items())
 
     def _submit(self, action: int, symbol: str, rows: np.ndarray, sequence: int, event_time_ns: int) -> Request:
-        ledger = self.ledger
-        request = ledger.request(action, symbol, rows, sequence, event_time_ns, time_ns())
-        request.deadline_s = monotonic() + self._timeout_s
+        ledger, now_s = self.ledger, monotonic()
+        request = ledger.request(action, symbol, rows, sequence, event_time_ns, time_ns(), now_s + self._timeout_s)
         ledger.unsent.append(request)
         if self._streaming:
-            self._send(ledger)
+            if not ledger.in_flight:
+                self._heard_s = now_s
+            ledger.flush(self._link.send)
         return request
 
     async def answer(self, request: Request) -> Answer:
@@ -176,7 +180,8 @@ class Session:
                 raise self._timeout(self.failures())
             try:
                 give_up_s = self._heard_s + self._failover_s
-                message = await self._link.receive(max(min(deadline_s, give_up_s) - monotonic(), 0))
+                wait_s = (give_up_s if give_up_s < deadline_s else deadline_s) - monotonic()
+                message = await self._link.receive(wait_s if wait_s > 0 else 0)
                 if message is not None:
                     self._heard_s = monotonic()
                     ledger.receive(message)
@@ -187,18 +192,12 @@ class Session:
             except ReplicaError as error:
                 self.leave_replica(str(error))
         reply, window = request.reply, request.window
-        if reply.status >= pb.STATUS_REFUSED:
-            raise (InputError if reply.status == pb.STATUS_REFUSED else TicktrimError)(reply.error.message)
+        if reply.status >= _REFUSED:
+            raise (InputError if reply.status == _REFUSED else TicktrimError)(reply.error.message)
         answer = Answer(reply, self._signal_shape, window.version)
         if answer.signal is not None:
             window.version = answer.version
         return answer
-
-    def _send(self, ledger: Ledger) -> None:
-        if not ledger.in_flight:
-            self._heard_s = monotonic()
-        for message in ledger.messages():
-            self._link.send(message)
 
     async def _reopen(self, ledger: Ledger, deadline_s: float) -> bool:
         found = await self.find_replica(deadline_s)
@@ -206,8 +205,8 @@ class Session:
         ledger.expire(now_s)
         if found:
             self._link.open(self.address)
-            self._streaming = True
-            self._send(ledger)
+            self._streaming, self._heard_s = True, now_s
+            ledger.flush(self._link.send)
         return found and now_s < deadline_s
 
     def _timeout(self, reason: str) -> TicktrimError:

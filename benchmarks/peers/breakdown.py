@@ -1,0 +1,103 @@
+"""Where one round trip's time goes. Outer parts are differences between servers; inner ones are timed calls."""
+
+import asyncio
+import select
+import socket
+from collections.abc import Callable
+from time import perf_counter_ns, sleep
+
+import numpy as np
+
+from benchmarks.peers import load
+from benchmarks.peers.cases import CYCLE, Case
+from benchmarks.peers.servers import Servers, tick_messages
+from ticktrim.client.pacing import poisson_s
+from ticktrim.engine.scheduler import Scheduler
+from ticktrim.server.core import Core, warmed
+from ticktrim.server.limits import Limits
+from ticktrim.server.signals import Session
+from ticktrim.wire.codec import PackedTick
+
+RATE_HZ = 1000
+BLOCK = 25
+
+
+def measure(case: Case, scale: float) -> dict[str, float]:
+    """Medians in µs, which add up to the round trip that the Python client sees."""
+    messages, lead = tick_messages(case.windows), case.windows.shape[1]
+    due_s = poisson_s(lead + round(700 * scale), RATE_HZ)
+    with Servers() as servers:
+        ours, echo = servers.ticktrim(case.model, messages).calls, servers.plain(None, messages).calls
+        port = servers.socket_echo()
+        rounds = [
+            [
+                _socket_us(port, messages[0], due_s),
+                load.compiled(echo, due_s)[0],
+                load.compiled(ours, due_s)[0],
+                load.python(ours, due_s)[0],
+            ]
+            for _ in range(3)
+        ]
+    kernel, echoed, compiled, python = np.median(np.array(rounds)[:, :, lead:], axis=(0, 2))
+    inner = asyncio.run(_handler_us(case, messages, scale))
+    return {
+        "client: what grpcio's costs beyond the C++ one": python - compiled,
+        "kernel: loopback TCP both ways, and waking the server's core": kernel,
+        "gRPC: the C++ client, grpcio's server and its event loop": echoed - kernel,
+        **inner,
+        "the rest: what catch-up does to waits and caches, and noise": compiled - echoed - sum(inner.values()),
+    }
+
+
+def _socket_us(port: int, message: bytes, due_s: np.ndarray) -> np.ndarray:
+    """Polls without sleeping, as the C++ client does."""
+    times_ns = []
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        arrived = select.poll()
+        arrived.register(connection, select.POLLIN)
+        for due_ns in (due_s * 1e9 + perf_counter_ns()).tolist():
+            while perf_counter_ns() < due_ns:
+                pass
+            connection.sendall(message)
+            while not arrived.poll(0):
+                pass
+            connection.recv(len(message), socket.MSG_WAITALL)
+            times_ns.append(perf_counter_ns() - due_ns)
+    return np.array(times_ns) / 1e3
+
+
+async def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[str, float]:
+    """The server's own code, called here with a pause and the catch-up between ticks."""
+    scheduler = Scheduler()
+    core = Core(warmed(case.model.read_bytes(), case.name), Limits(1 << 22, 1, 2, 1 << 30, 60), scheduler)
+    session, symbol, stream, rows = Session(core), core.open_symbol(), core.model.stream(), case.windows[:, -1]
+    steps: dict[str, Callable[[int], object]] = {
+        "decode": lambda i: np.frombuffer(PackedTick.FromString(messages[i]).floats, np.float32),
+        "model": lambda i: stream.push(rows[i]),
+        "checked model": lambda i: core.push(symbol, rows[i], 0, 0),
+        "metrics": lambda i: core.answered(perf_counter_ns(), 0),
+        "all": lambda i: session.answer(messages[i]),
+        "nothing": lambda i: None,
+    }
+    times_ns: dict[str, list[int]] = {name: [] for name in steps}
+    lead = case.windows.shape[1]
+    for start in range(0, lead + round(300 * scale), BLOCK):
+        for name, step in steps.items():
+            for i in range(start, start + BLOCK):
+                sleep(1 / RATE_HZ)
+                began_ns = perf_counter_ns()
+                step(i % CYCLE)
+                times_ns[name].append(perf_counter_ns() - began_ns)
+                stream.prepare()
+                while scheduler.run_slice():
+                    pass
+    us = {name: float(np.median(times[lead:])) / 1e3 for name, times in times_ns.items()}
+    us = {name: time_us - us["nothing"] for name, time_us in us.items()}
+    return {
+        "decoding": us["decode"],
+        "validation: sequence, breaks and ranges; queueing the catch-up": us["checked model"] - us["model"],
+        "model, with its check for finite values": us["model"],
+        "metrics": us["metrics"],
+        "finding the symbol, and encoding the reply": us["all"] - us["decode"] - us["checked model"] - us["metrics"],
+    }

@@ -43,7 +43,7 @@ def test_train_overwrites_only_when_told_to(tmp_path, monkeypatch, capsys):
         (["--device", "abacus"], "abacus"),
         (["--break", "5"], "not a duration"),
         (["--columns", "time"], "THEIRS=OURS"),
-        (["--threshold", "nan"], "labelled flat"),
+        (["--threshold", "0.5"], "labelled flat"),
         (["--out", "book.csv"], "not the name of an ONNX file"),
     ],
 )

@@ -157,6 +157,14 @@ def test_bad_arrays(tmp_path, array, message):
         read(tmp_path / "bad.npy")
 
 
+def test_any_type_of_number_will_do_and_no_other(tmp_path):
+    frame = book_frame(book_rows(levels=1))
+    odd = frame.cast({"ask_price_1": pl.Decimal(10, 2), "ask_size_1": pl.Int16, "bid_size_1": pl.String})
+    np.testing.assert_array_equal(read_frame(tmp_path, odd).rows, book_rows(levels=1))
+    with pytest.raises(InputError, match="ask_size_1 holds List"):
+        read_frame(tmp_path, frame.with_columns(pl.concat_list("ask_size_1")))
+
+
 def test_a_corrupt_number_stored_as_text_is_no_empty_level(tmp_path):
     frame = book_frame(book_rows(300)).cast(pl.String)
     frame[299, 0] = frame[299, 1] = "oops"

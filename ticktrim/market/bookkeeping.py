@@ -17,9 +17,6 @@ _KEEP = "(--columns NAME=feature keeps a column as a feature)"
 
 def take_bookkeeping(table: Table, plan: Plan, free: Columns, vendor: Layout | None) -> None:
     """Moves such columns from `free` to the plan. Where several could serve, one that the user named wins."""
-    for at in list(free):
-        if not free[at] and not table.sample.to_series(at).count():
-            del free[at]  # left by a trailing separator
     _take_clock(table, plan, free, vendor)
     plan.symbols = _pop(free, _spelt(table, free, layouts.SYMBOLS))
     plan.venues = _pop(free, (at for at in _spelt(table, free, layouts.VENUES) if vendor or at not in table.numbers))

@@ -124,7 +124,7 @@ def _named_book(table: Table, free: dict[int, str]) -> list[int]:
 
 def _bare_book(table: Table, numeric: dict[int, str]) -> list[int]:
     """Without a header, only LOBSTER's order of columns is taken for a book, and only if the values fit it."""
-    positions = [at for at in numeric if table.named or not np.isnan(table.numbers[at]).all()]
+    positions = list(numeric)
     if not positions or len(positions) % len(FIELDS):
         return []
     if layouts.LOBSTER_FILE.match(table.path.name):
@@ -161,7 +161,7 @@ def _book_layout(table: Table, plan: Plan, prices: np.ndarray) -> Layout:
 
 
 def _take_features(table: Table, plan: Plan, features: dict[int, str]) -> None:
-    plan.values = sorted(at for at in features if table.named or not np.isnan(table.numbers.get(at, 0)).all())
+    plan.values = sorted(features)
     if not plan.values:
         raise InputError(f"{table.path} has no column of numbers to use: give book snapshots or features")
     names = [features[at].strip() for at in plan.values]

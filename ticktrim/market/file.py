@@ -1,5 +1,8 @@
 """One file as Ticks."""
 
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,7 +25,7 @@ NO_LABEL = -128  # stands for a missing label until every file is read and their
 
 def read_file(path: Path, mapping: Mapping[str, str]) -> tuple[Ticks, tuple[str, ...]]:
     """The ticks, with labels still numbered as the file has them, and the file's own column names."""
-    with open_table(path) as table:
+    with open_table(path) as table, np.errstate(invalid="ignore", over="ignore"):  # bad cells get errors instead
         if table.sample.is_empty():
             raise InputError(f"{path} has 0 rows: give a file with one row per tick")
         plan = plan_columns(table, mapping)
@@ -167,6 +170,9 @@ def _series(table: Table, plan: Plan, others: pl.DataFrame) -> tuple[tuple[Run, 
     names = groups[naming[0]]
     if names.n_unique() < len(names):
         names = groups.select(pl.concat_str(keys, separator="@")).to_series()
+    spellings = Counter(re.sub(r"\W", "", unicodedata.normalize("NFKC", name)).casefold() for name in names)
+    if len(spellings) < len(names):  # AAp and AAP are different shares, so these are never merged
+        plan.notes.append(f"several symbols are spelt like {spellings.most_common(1)[0][0]}, and are kept apart")
     stops = groups["index"].list.len().cum_sum().to_list()
     series = tuple(map(Run, names, [0, *stops], stops))
     grouping = groups["index"].explode()

@@ -1,6 +1,7 @@
 """Opens a file as a Table. The format is told from the content, never from the file's name."""
 
 import io
+import re
 import shutil
 import tempfile
 import zlib
@@ -18,11 +19,11 @@ import zstandard
 
 from ticktrim.errors import InputError
 from ticktrim.market.layouts import FI2010_WIDTH
-from ticktrim.market.notation import is_number
 from ticktrim.market.table import BATCH_ROWS, ROW, SAMPLE_ROWS, Table, made_up_names, open_bytes
 from ticktrim.market.text import text_table
 
 _DAMAGE = (pl.exceptions.PolarsError, dbn.DBNError, zstandard.ZstdError, zlib.error, OSError, EOFError)
+_NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive, an Excel workbook or an .npz: unpack it, or save it as CSV or .npy",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
@@ -112,16 +113,18 @@ def _typed_table(path: Path, names: Sequence[str] | None, frames: Iterator[pl.Da
 
     def batches(numeric: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
         types, done = sample.dtypes, 0
-        others = [at for at in numeric if not (types[at].is_integer() or types[at].is_float())]
+        others = [at for at in numeric if types[at] not in _NUMPY_TYPES]
         for frame in chain([first], frames):
             frame.columns = sample.columns
             frame = frame.with_row_index(ROW, done + 1)
             for at in others:
                 column = frame[str(at)]
+                if at not in numbers and column.dtype != pl.String:
+                    raise InputError(f"{path}: {table.title(at)} holds {column.dtype}: store it as numbers")
                 floats = column.cast(pl.Float64, strict=False)
                 for row in (floats.is_null() & column.is_not_null()).arg_true().head(1):
                     raise table.bad_cell(done + row + 1, at, f"{column[row]!r:.40} is not a number: correct it")
-                frame = frame.with_columns(floats)
+                frame.replace_column(at + 1, floats)
             yield frame
             done += len(frame)
 
@@ -167,8 +170,7 @@ def _dbn_schema(file: BinaryIO) -> str:
 
 def _fi2010(path: Path, head: bytes) -> Table | None:
     """FI-2010 is 149 lines of numbers between spaces, with one sample per column."""
-    cells = head.partition(b"\n")[0].split()[:-1]
-    if not cells or not all(is_number(cell.decode(errors="replace")) for cell in cells):
+    if not re.fullmatch(rb"[-+.\deE]+( +[-+.\deE]+)+", head.partition(b"\n")[0].strip().replace(b"\t", b" ")):
         return None
     lines: list[np.ndarray] = []
     with io.TextIOWrapper(open_bytes(path), errors="replace") as file:
@@ -178,7 +180,9 @@ def _fi2010(path: Path, head: bytes) -> Table | None:
             try:
                 lines.append(np.array(line.split(), dtype=np.float32))
             except ValueError as error:
-                raise InputError(f"{path}, line {len(lines) + 1}: {error}: correct that cell") from None
+                if len(lines) and len(lines[0]) > FI2010_WIDTH:  # too wide to be a table with a row per tick
+                    raise InputError(f"{path}, line {len(lines) + 1}: {error}: correct that cell") from None
+                return None
     if len(lines) < FI2010_WIDTH or not np.isin(lines[-1], (1, 2, 3)).all():
         return None
     if len({len(line) for line in lines}) > 1:

@@ -9,6 +9,8 @@ import polars as pl
 
 _EMPTY = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_DRESSED_NUMBER = r"^[-+($€£ ]*\d[\d.,' ]*[-%)$€£ ]*$"
+_DOTTED_DATE = r"^\d{1,4}\.\d\d?\.\d{1,4}$"
 
 
 def is_number(cell: str) -> bool:
@@ -45,7 +47,7 @@ class Notation:
 def find_numbers(sample: pl.DataFrame, separator: str) -> tuple[Notation, dict[int, np.ndarray]]:
     """The sample's notation, and its columns of numbers by position.
 
-    A column holds numbers if most of its cells look like one, so that a corrupt cell does not hide it.
+    A column holds numbers if most of its cells look like one, so that a corrupt cell or a % sign does not hide it.
     """
     cells = pl.concat(sample.get_columns()).str.strip_chars().rename("text")
     notation = _notation(cells, separator)
@@ -54,7 +56,8 @@ def find_numbers(sample: pl.DataFrame, separator: str) -> tuple[Notation, dict[i
     odd = cells.to_frame().with_row_index().filter(plain.is_null() & cells.is_not_null())
     odd = odd.with_columns(number=notation.parse(text))
     values = plain.scatter(odd["index"], odd["number"]).to_numpy().reshape(sample.width, -1)
-    words = odd.filter(pl.col("number").is_null() & ~is_empty(text) & ~text.str.contains(r"^[-+]?[\d,]+$"))
+    spoilt = text.str.contains(_DRESSED_NUMBER) & ~text.str.contains(_DOTTED_DATE)
+    words = odd.filter(pl.col("number").is_null() & ~is_empty(text) & ~spoilt)
     wordy = Counter((words["index"] // max(1, len(sample))).to_list())
     return notation, {at: column for at, column in enumerate(values) if wordy[at] <= (~np.isnan(column)).sum()}
 
@@ -62,11 +65,14 @@ def find_numbers(sample: pl.DataFrame, separator: str) -> tuple[Notation, dict[i
 def _notation(cells: pl.Series, separator: str) -> Notation:
     def votes(decimal: str) -> int:
         """How many cells make sense only with this decimal mark."""
-        marked = cells.filter(cells.str.contains(rf"^[-+]?[\d.,]*[{decimal}]\d+([eE][-+]?\d+)?$"))
-        return len(marked) - int(marked.str.contains(grouped(decimal)).sum())
+        other = "." if decimal == "," else ","
+        millions = cells.str.contains(rf"^[-+]?\d{{1,3}}([{other}]\d{{3}}){{2,}}$").sum()
+        marked = cells.filter(cells.str.contains(rf"^[-+]?[\d{other}]*[{decimal}]\d+([eE][-+]?\d+)?$"))
+        return int(millions + len(marked) - marked.str.contains(grouped(decimal)).sum())
 
-    commas = votes(",") if cells.str.contains(",", literal=True).any() else 0
-    points = votes(".") if commas or separator != "," else 0
+    if separator == "," and not cells.str.contains(",", literal=True).any():
+        return Notation(".", ",")
+    commas, points = votes(","), votes(".")
     if commas > points:
         return Notation(",", ".")
     return Notation(".", "," if points or separator == "," else None)

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,29 +54,34 @@ class _Dialect:
 
 def text_table(path: Path, source: Path) -> Table:
     """`source` holds the text; `path` is the name by which the user knows it."""
+    source = source.absolute()  # polars would take some relative names for addresses
     lines, line_end = _first_lines(path, source)
     separator = _separator(lines[:_DIALECT_LINES])
     rows = [_cells(line.removeprefix("# "), separator) for line in lines[:_DIALECT_LINES]]  # numpy writes '# '
     header, skipped = _header(path, rows)
-    dialect = _Dialect(separator, line_end, skipped, len(header) or max(map(len, rows[skipped:])))
+    width = len(header) or max(map(len, rows[skipped:]))
+    if not any(row[width - 1 :] and row[width - 1] for row in [header, *rows[skipped:]]):
+        width -= 1  # every line ends in a separator
+    header, dialect = header[:width], _Dialect(separator, line_end, skipped, width)
     named = bool(header) and [cell for cell in header if cell] != _counting(header)
     names = tuple(header) if named else made_up_names(dialect.width)
     if header and not named and not header[0]:
         names = ("", *made_up_names(dialect.width - 1))
 
-    sample = dialect.scan(line_end.join(lines).encode()).drop(_SURPLUS).collect()
+    with _placing_quotes(path, dialect, source):
+        sample = dialect.scan(line_end.join(lines).encode()).drop(_SURPLUS).collect()
     if not (sample.to_series().str.strip_chars() != "").all(ignore_nulls=False):
         sample = sample.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     notation, numbers = find_numbers(sample, separator)
 
     def batches(floats: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
         last, ends_empty = max([*floats, *stored]), False
-        for frame in _frames(table, dialect, notation, source.absolute(), floats, stored):
+        for frame in _frames(table, dialect, notation, source, floats, stored):
             frame = _filled_lines(table, frame)
             ends_empty |= frame.get_column(str(last)).has_nulls()
             yield frame
         if ends_empty:
-            _check_short_lines(table, dialect, source.absolute(), last + 1)
+            _check_short_lines(table, dialect, source, last + 1)
 
     expected_rows = source.stat().st_size * len(lines) * 5 // (4 * sum(map(len, lines))) + len(lines)
     table = Table(path, names, named, sample, numbers, batches, expected_rows, "line")
@@ -95,8 +101,21 @@ def _frames(
         except pl.exceptions.ComputeError:
             pass  # Some cell is not a plain number. The slower way tidies it, or says where it is.
     rest = dialect.scan(source).select(wanted).with_row_index(ROW, dialect.skipped + 1).slice(done)
-    for frame in rest.collect_batches():
-        yield _parsed(table, frame, floats, notation)
+    with _placing_quotes(table.path, dialect, source):
+        for frame in rest.collect_batches():
+            yield _parsed(table, frame, floats, notation)
+
+
+@contextmanager
+def _placing_quotes(path: Path, dialect: _Dialect, source: Path) -> Iterator[None]:
+    """polars does not say on which line a stray quote stands."""
+    try:
+        yield
+    except pl.exceptions.ComputeError:
+        unpaired = dialect.lines(source).filter(pl.col("line").str.count_matches('"') % 2 == 1)
+        for row in unpaired.head(1).collect()[ROW]:
+            raise InputError(f"{path}, line {row}: a quote is never closed: close it or remove it") from None
+        raise
 
 
 def _first_lines(path: Path, source: Path) -> tuple[list[str], str]:

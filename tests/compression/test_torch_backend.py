@@ -42,6 +42,7 @@ CASES = {
     "per tick, strided": conv(Span(stride=2), Span(stride=3, before=1)),
     "flattened": conv(Span(9), Span(6)),
     "causal and dilated": conv(Span(3, dilation=2, before=4)),
+    "strided in time": (L.Conv("y", X, draw(3, 1, 12, 5), draw(5), Span(3, 2, 2, before=1)),),
     "across the book": conv(Span(4, before=1, after=2), Span(2, stride=2)),
     "depthwise": conv(Span(3, before=2), Span(2), depthwise=True),
     "max pool": (BOOK, L.Pool("y", ("book",), "max", Span(3, 2, 1, 2, 0), Span(2, 2))),

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from ticktrim.compression.soap import Soap
-from ticktrim.compression.torch_backend import TRAINED, TorchLayers
+from ticktrim.compression.torch_backend import TRAINED, TorchLayers, Weights
 from ticktrim.graph.execute import execute
 from ticktrim.graph.layers import Cast, Conv, Layer, Opaque
 from ticktrim.graph.network import INPUT, Network
 
 BATCH = 128
-RATE = 0.02  # the peak step, as a share of each tensor's typical weight
+RATE = 0.025  # the peak step, as a share of each tensor's typical weight
+WIDE = 128  # a layer with more inputs takes smaller steps, since they all add up in its output
 WARM_UP = 0.05  # of the steps
 CHECKS = 4
 CHUNK = 512  # windows per call outside training steps
@@ -57,22 +58,17 @@ def distil(
         return student
     model = TorchLayers(layers, device)
     examples, held_out = (_examples(student, layers, *pairs, device) for pairs in (training, validation))
-    optimisers = [
-        (Soap(tensor, _rows(student.by_name[name], field, tensor)), _typical(model, name, field))
-        for (name, field), tensor in model.parameters.items()
-    ]
+    optimisers = [_optimiser(student.by_name[name], model.weights[name], field) for name, field in model.parameters]
     best, least_error = student, held_out.total_error(model)
-    scale = 1 / (
-        BATCH * max(least_error / len(held_out.targets), 1e-20)
-    )  # gradients near 1, whatever the units
+    scale = 1 / (BATCH * max(least_error / len(held_out.targets), 1e-20))  # gradients near 1, whatever the units
     random = np.random.default_rng(seed)
     for step in range(steps):
         loss = examples.error(model, random.integers(len(examples.targets), size=BATCH)) * scale
         gradients = torch.autograd.grad(loss, list(model.parameters.values()))
         rate = RATE * min((step + 1) / (WARM_UP * steps), (steps - step) / ((1 - WARM_UP) * steps))
         if torch.nn.utils.get_total_norm(gradients).isfinite():  # sqrt and log have no slope at zero
-            for (optimiser, typical), gradient in zip(optimisers, gradients, strict=True):
-                optimiser.step(gradient, rate * typical)
+            for (optimiser, size), gradient in zip(optimisers, gradients, strict=True):
+                optimiser.step(gradient, rate * size)
         if (step + 1) * CHECKS // steps > step * CHECKS // steps:
             error = held_out.total_error(model)
             if error < least_error:
@@ -84,9 +80,7 @@ def distil(
 
 def _reachable(network: Network) -> tuple[Layer, ...]:
     """The layers that gradients can train: none that feeds the feature step's cast or an opaque layer."""
-    walls = (
-        layer for layer in network.layers if isinstance(layer, Cast | Opaque) or layer.name in network.doubles
-    )
+    walls = (layer for layer in network.layers if isinstance(layer, Cast | Opaque) or layer.name in network.doubles)
     frozen = {layer.name for layer in network.needed(layer.name for layer in walls)}
     return network.needed([network.output], frozen)
 
@@ -105,15 +99,13 @@ def _examples(
     return _Examples({name: values[name] for name in read}, targets[::stride], device)
 
 
-def _rows(layer: Layer, field: str, tensor: Tensor) -> int:
-    """A weight seen as a matrix has a row for each number that it reads. A bias or a scale has one."""
-    if field not in ("weight", "recurrence"):
-        return 1
-    return tensor.shape[:3].numel() if isinstance(layer, Conv) else len(tensor)
-
-
-def _typical(model: TorchLayers, name: str, field: str) -> float:
-    """Its root mean square, or that of its layer's weight if larger: a bias may start at zero."""
-    tensors = model.weights[name]
-    first = tensors["weight" if "weight" in tensors else "scale"]
-    return max(float(tensor.detach().square().mean().sqrt()) for tensor in (tensors[field], first))
+def _optimiser(layer: Layer, weights: Weights, field: str) -> tuple[Soap, float]:
+    """A tensor's optimiser, and the size that its steps are a share of."""
+    tensor = weights[field]
+    inputs = 1  # a bias or a scale
+    if field in ("weight", "recurrence"):
+        inputs = tensor.shape[:3].numel() if isinstance(layer, Conv) else len(tensor)
+    # A bias may start at zero, so it borrows the size of its layer's weight.
+    sized = (tensor, weights["weight" if "weight" in weights else "scale"])
+    size = max(float(each.detach().square().mean().sqrt()) for each in sized)
+    return Soap(tensor, inputs), size * min(1, (WIDE / inputs) ** 0.5)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ticktrim.errors import InputError
+from ticktrim.devices import check_device
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.execute import signals
 from ticktrim.graph.network import Network
@@ -16,19 +16,6 @@ from ticktrim.graph.network import Network
 
 def available() -> bool:
     return importlib.util.find_spec("torch") is not None
-
-
-def check_device(device: str) -> None:
-    """Call this before long work, so that a wrong `--device` is refused at once."""
-    if not available():
-        raise InputError("fine-tuning needs torch: install ticktrim[train], or pass --finetune-steps 0")
-    import torch
-
-    try:
-        torch.ones(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:  # torch raises all three for missing devices
-        cause = str(error).splitlines()[0].split(". ")[0][:100]
-        raise InputError(f"torch cannot use the device {device!r} ({cause}): pass --device cpu") from error
 
 
 def finetune(
@@ -52,9 +39,7 @@ def finetune(
     check_device(device)
     from ticktrim.compression.distil import distil
 
-    tuned = distil(
-        student, (windows, targets), (validation_windows, validation_targets), steps, device, seed, progress
-    )
+    tuned = distil(student, (windows, targets), (validation_windows, validation_targets), steps, device, seed, progress)
     # onnxruntime has the last word: it is what will run, int8 rounding included.
     return max(
         (student, tuned),

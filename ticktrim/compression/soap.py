@@ -10,7 +10,7 @@ from torch import Tensor
 MOMENTUM = 0.9
 MEMORY = 0.99  # of squared gradients and of their covariances
 REFRESH_STEPS = 25  # between changes of basis
-LONGEST_SIDE = 1024  # a longer side keeps its own axes: rotating it would cost more than the model's step
+LONGEST_SIDE = 256  # a longer side keeps its own axes: rotating it would cost more than the model's step
 
 
 class Soap:

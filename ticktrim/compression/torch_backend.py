@@ -75,26 +75,28 @@ def _padded(x: Tensor, layer: L.Conv | L.Pool, value: float = 0.0) -> Tensor:
     return F.pad(x, padding, value=value) if any(padding) else x
 
 
-def _slide(
-    x: Tensor, layer: L.Conv | L.Pool, function: Callable[..., Tensor], *args: Any, **more: Any
-) -> Tensor:
+def _slide(x: Tensor, layer: L.Conv | L.Pool, function: Callable[..., Tensor], *args: Any, **more: Any) -> Tensor:
     """Runs one of torch's 2-D operators. The permuted view is its channels-last format: nothing is copied."""
     time, across = layer.time, layer.across
     stride, dilation = (time.stride, across.stride), (time.dilation, across.dilation)
-    return function(x.permute(0, 3, 1, 2), *args, stride=stride, dilation=dilation, **more).permute(
-        0, 2, 3, 1
-    )
+    return function(x.permute(0, 3, 1, 2), *args, stride=stride, dilation=dilation, **more).permute(0, 2, 3, 1)
 
 
 def _conv(layer: L.Conv, w: Weights, x: Tensor) -> Tensor:
-    x, weight = _padded(x, layer), w["weight"]
-    time, across = layer.time, layer.across
-    if not layer.depthwise and x.shape[1:3] == weight.shape[:2]:  # a dense layer after a flatten
-        return torch.addmm(w["bias"], x.flatten(1), weight.flatten(0, 2))[:, None, None]
-    if not layer.depthwise and time.taps == across.taps == 1:  # a dense layer per tick
-        return F.linear(x[:, :: time.stride, :: across.stride], weight[0, 0].T, w["bias"])
-    groups = x.shape[-1] if layer.depthwise else 1
-    return _slide(x, layer, F.conv2d, weight.permute(3, 2, 0, 1), w["bias"], groups=groups)
+    x, weight, time = _padded(x, layer), w["weight"], layer.time
+    steps, width = x.shape[1:3]
+    if layer.depthwise:
+        return _slide(x, layer, F.conv2d, weight.permute(3, 2, 0, 1), w["bias"], groups=x.shape[-1])
+    if (steps, width) == weight.shape[:2]:  # a dense layer after a flatten
+        patches = x.flatten(1)[:, None, None]
+    elif time.taps == layer.across.taps == 1:  # a dense layer per tick
+        patches = x[:, :: time.stride, :: layer.across.stride]
+    elif width == 1 and time.stride > 1:  # torch's strided convolution takes twice as long as this copy
+        starts = range(0, time.reach, time.dilation)
+        patches = torch.cat([x[:, start : start + steps - time.reach + 1 : time.stride] for start in starts], -1)
+    else:
+        return _slide(x, layer, F.conv2d, weight.permute(3, 2, 0, 1), w["bias"])
+    return F.linear(patches, weight.flatten(0, 2).T, w["bias"])
 
 
 def _pool(layer: L.Pool, w: Weights, x: Tensor) -> Tensor:

@@ -108,6 +108,7 @@ def test_outputs_with_other_names_are_not_taken_for_classes():
     quality = assess(*market(1000), outputs=("return_1", "return_10", "return_100"))
     assert (quality.agreement, quality.flips, quality.scores) == (None, None, ())
     assert 0.5 < quality.strongest_kept < 1
+    assert assess(*market(1000), outputs=("y_0", "y_1", "y_2")) == assess(*market(1000))
 
 
 @pytest.mark.parametrize("labels", [np.full(7, -1), np.ones(7, int)])

@@ -28,9 +28,7 @@ def curves_chart(curves: Sequence[Curve], kept: dict[str, int] | None = None) ->
     labelled = any(point.accuracy is not None for curve in curves for point in curve.points)
     columns = max(1, math.ceil(len(curves) / _LEGEND_ROWS))
     figure = Figure(figsize=(7 + 2.6 * columns, 6.6 if labelled else 4.8), dpi=130, layout="constrained")
-    panels = figure.subplots(1 + labelled, sharex=True, squeeze=False, height_ratios=[5, 2][: 1 + labelled])[
-        :, 0
-    ]
+    panels = figure.subplots(1 + labelled, sharex=True, squeeze=False, height_ratios=[5, 2][: 1 + labelled])[:, 0]
     for index, curve in enumerate(curves):
         stroke, marker = _STROKES[index // len(_COLOURS) % len(_STROKES)]
         colour = INK if curve.kind == "history" else _COLOURS[index % len(_COLOURS)]
@@ -43,9 +41,7 @@ def curves_chart(curves: Sequence[Curve], kept: dict[str, int] | None = None) ->
         if kept and kept.get(curve.layer, curve.dense_width) < curve.dense_width:
             ratio = 1 - kept[curve.layer] / curve.dense_width
             loss = np.exp(np.interp(ratio, ratios, np.log(np.add(losses, _SMALLEST_LOSS)))) - _SMALLEST_LOSS
-            panels[0].plot(
-                ratio, loss, "o", markersize=10, fillstyle="none", color=colour, markeredgewidth=1.6
-            )
+            panels[0].plot(ratio, loss, "o", markersize=10, fillstyle="none", color=colour, markeredgewidth=1.6)
     _fidelity_axis(panels[0], max((_loss(p.fidelity) for curve in curves for p in curve.points), default=1))
     if labelled:
         _plain(panels[1], "accuracy")
@@ -90,16 +86,12 @@ def ladder_chart(manifest: Manifest) -> Figure:
     axes.axvline(manifest.budget_us, **limit)
     axes.annotate("budget", (manifest.budget_us, 1), (4, -11), xycoords=("data", "axes fraction"), **note)
     axes.axhline(floor, **limit)
-    axes.annotate(
-        "fidelity floor", (1, floor), (0, 4), xycoords=("axes fraction", "data"), ha="right", **note
-    )
+    axes.annotate("fidelity floor", (1, floor), (0, 4), xycoords=("axes fraction", "data"), ha="right", **note)
     _fidelity_axis(axes, max(floor, *(loss for _, loss in points)))
     times_us = [manifest.budget_us, dense[0], *(time_us for time_us, _ in points)]
     low_us, high_us = min(times_us) / 1.3, max(times_us) * 1.4
     axes.set(xscale="log", xlim=(low_us, high_us))
-    axes.xaxis.set_major_locator(
-        LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high_us < 30 * low_us else (1, 2, 5))
-    )
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high_us < 30 * low_us else (1, 2, 5)))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda time_us, _: format_us(time_us).replace(".0 ", " ")))
     axes.set_xlabel(f"p99 tick latency at {manifest.rate_hz:,g} ticks/s", color=MUTED)

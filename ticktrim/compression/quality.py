@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import rankdata
 
+from ticktrim.f1 import macro_f1
 from ticktrim.fidelity import fidelity, signal_variance
 
 STRONGEST = 0.05
@@ -81,7 +82,7 @@ def assess(
     variance = signal_variance(dense)  # a quiet stretch's own variance would blow its errors up
     parts = min(STRETCHES, len(dense))
     pairs = zip(np.array_split(signals, parts), np.array_split(dense, parts), strict=True)
-    reference = _newest(dense, window)
+    reference, outputs = _newest(dense, window), telling(outputs)
     ours, theirs = (_read(each, reference, outputs) for each in (_newest(signals, window), reference))
     agreement, flips = None, None
     confusion: tuple[tuple[int, ...], ...] = ()
@@ -103,6 +104,11 @@ def assess(
         scores=() if labels is None else _scores(ours, theirs, labels, len(confusion), block),
         block=block,
     )
+
+
+def telling(names: tuple[str, ...]) -> tuple[str, ...]:
+    """The outputs' names, or none where they only count, as `signal_0`, `signal_1` and so on do."""
+    return () if all(name.endswith(f"_{index}") for index, name in enumerate(names)) else names
 
 
 def _newest(signals: np.ndarray, window: int) -> np.ndarray:
@@ -146,19 +152,15 @@ def _block_length(windows: int, window: int) -> int:
     return max(1, min(max(2 * window, round(windows**0.5)), windows // 20))
 
 
-def _scores(
-    ours: _Reading, theirs: _Reading, labels: np.ndarray, classes: int, block: int
-) -> tuple[Score, ...]:
+def _scores(ours: _Reading, theirs: _Reading, labels: np.ndarray, classes: int, block: int) -> tuple[Score, ...]:
     known = labels >= 0
     labels = labels[known].astype(np.intp)
     if len(np.unique(labels)) < 2:
         return ()
     scores = []
     if ours.classes is not None and theirs.classes is not None and labels.max() < classes:
-        cells = [
-            np.eye(classes**2)[labels * classes + each[known]] for each in (theirs.classes, ours.classes)
-        ]
-        scores.append(_bootstrap("Macro F1", _macro_f1, cells, block))
+        cells = [np.eye(classes**2)[labels * classes + each[known]] for each in (theirs.classes, ours.classes)]
+        scores.append(_bootstrap("Macro F1", macro_f1, cells, block))
     if ours.move is not None and theirs.move is not None:
         y = rankdata(labels) / len(labels)
         ranks = (rankdata(each[known]) / len(labels) for each in (theirs.move, ours.move))
@@ -167,9 +169,7 @@ def _scores(
     return tuple(scores)
 
 
-def _bootstrap(
-    name: str, measure: Callable[[np.ndarray], np.ndarray], terms: list[np.ndarray], block: int
-) -> Score:
+def _bootstrap(name: str, measure: Callable[[np.ndarray], np.ndarray], terms: list[np.ndarray], block: int) -> Score:
     """Each measure is a function of sums over windows, so a resample only weighs the blocks' sums anew."""
     starts = np.arange(0, len(terms[0]), block)
     blocks = len(starts)
@@ -182,14 +182,6 @@ def _bootstrap(
         for values in (dense, compressed, compressed - dense)
     )
     return Score(name, *estimates)
-
-
-def _macro_f1(cells: np.ndarray) -> np.ndarray:
-    """From flattened confusion matrices, over the classes that occur or are predicted."""
-    classes = round(cells.shape[1] ** 0.5)
-    tables = cells.reshape(-1, classes, classes)
-    involved = tables.sum(1) + tables.sum(2)
-    return (2 * tables.diagonal(axis1=1, axis2=2) / involved.clip(min=1)).sum(1) / (involved > 0).sum(1)
 
 
 def _correlation(sums: np.ndarray) -> np.ndarray:

@@ -34,9 +34,7 @@ def render(outcome: Outcome) -> str:
         "stretches": charts.stretches_chart(measured.stretches, manifest.min_fidelity),
     }
     if outcome.curves:
-        figures["curves"] = charts.curves_chart(
-            outcome.curves, {row.layer: row.width for row in outcome.layers}
-        )
+        figures["curves"] = charts.curves_chart(outcome.curves, {row.layer: row.width for row in outcome.layers})
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     pages.filters["us"] = format_us
     return pages.get_template("report.html.jinja").render(
@@ -56,16 +54,12 @@ def checks_of(outcome: Outcome, measured: quality.Quality) -> list[Check]:
 
     def latency(p99_us: float, spacing: str, required: bool) -> Check:
         inside = p99_us <= manifest.budget_us
-        text = (
-            f"p99 is {format_us(p99_us)} {spacing}: {'inside' if inside else 'over'} the budget of {budget}."
-        )
+        text = f"p99 is {format_us(p99_us)} {spacing}: {'inside' if inside else 'over'} the budget of {budget}."
         return Check(inside, text, required)
 
     def kept(value: float, where: str, required: bool = False) -> Check:
         side = "above" if value >= floor else "below"
-        return Check(
-            value >= floor, f"Fidelity is {value:.4f} {where}: {side} the floor of {floor:g}.", required
-        )
+        return Check(value >= floor, f"Fidelity is {value:.4f} {where}: {side} the floor of {floor:g}.", required)
 
     checks = [latency(model.latency.p99_us, f"at {manifest.rate_hz:,g} ticks/s", required=True)]
     if outcome.speedup_asked is not None:
@@ -92,5 +86,5 @@ def verdict_of(checks: list[Check]) -> str:
 
 
 def _class_names(outcome: Outcome, classes: int) -> tuple[str, ...]:
-    names = outcome.manifest.signature.meaning.outputs
+    names = quality.telling(outcome.manifest.signature.meaning.outputs)
     return names if len(names) == classes else quality.CLASSES.get(classes, tuple(map(str, range(classes))))

@@ -23,9 +23,9 @@ MIN_FIDELITY = 0.97
 # The models that are also compressed, and the speed-ups to ask for, until one keeps MIN_FIDELITY.
 SPEEDUPS = {
     ("deeplob", "stream"): (3, 2, 1.5, 1.2),
-    ("deeplob", "window"): (4, 3, 2, 1.5),
-    ("lstm", "stream"): (4, 3, 2, 1.5),
-    ("lstm", "window"): (4, 3, 2, 1.5),
+    ("deeplob", "window"): (6, 4, 3, 2),
+    ("lstm", "stream"): (6, 4, 3, 2),
+    ("lstm", "window"): (6, 4, 3, 2),
 }
 CYCLE = 512  # ticks are sent in a cycle, so that whole windows can be encoded in advance
 CACHE = BUILD / "bench"
@@ -51,7 +51,12 @@ class Case:
             for speedup in SPEEDUPS[self.name, calls]:
                 command = [sys.executable, "-m", "ticktrim", "compress", self.model, "--data", _features()]
                 command += ["--calls", calls, "--speedup", str(speedup), "--min-fidelity", str(MIN_FIDELITY)]
-                if subprocess.run([*command, "--out", bundle, "--replace", "--no-ladder"]).returncode == 0:
+                if (
+                    subprocess.run(
+                        [*command, "--out", bundle, "--replace", "--no-ladder", "--finetune-steps", "0"]
+                    ).returncode
+                    == 0
+                ):
                     kept = fidelity(stock_signals(bundle / "model.onnx", windows), dense)
                     note.write_text(json.dumps({"fidelity": kept}))
                     break

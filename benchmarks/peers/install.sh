@@ -15,7 +15,7 @@ install() {
 }
 
 # Every peer gets the onnxruntime that ticktrim runs on.
-runtime=onnxruntime==$("$python" -c 'import onnxruntime; print(onnxruntime.__version__)')
+runtime=onnxruntime==$("$python" -c 'from importlib.metadata import version; print(version("onnxruntime"))')
 install triton nvidia-pytriton==0.7.0 "$runtime"
 # Left open, MLServer's tracing packages (all pre-releases) do not resolve.
 install mlserver mlserver==1.7.1 "$runtime" \

@@ -133,7 +133,7 @@ class Servers(ExitStack):
         process = subprocess.Popen(
             ["taskset", "-c", str(SERVER_CORE), *command],
             cwd=folder,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"} | environment,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"} | environment,
             stdout=self.enter_context(log.open("w")),
             stderr=subprocess.STDOUT,
         )

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ticktrim.arrays import all_finite
 from ticktrim.errors import InputError, TicktrimError
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import PackedReply, encode_tick
@@ -135,11 +136,10 @@ class Ledger:
         while self.unsent and self.unsent[0].deadline_s <= now_s:
             request = self.unsent.popleft()
             window, pushed = request.window, request.action == _PUSH
-            with np.errstate(over="ignore"):
-                finite = np.isfinite(np.frombuffer(request.rows, self.dtype).astype(np.float32)).all()
+            finite = all_finite(np.frombuffer(request.rows, self.dtype))
             if finite and not (pushed and window.sequence and request.sequence <= window.sequence):
                 timed = request.event_time_ns and window.event_time_ns and self.model.HasField("break_s")
-                pause_s = (request.event_time_ns - window.event_time_ns) / 1e9
+                pause_s = abs(request.event_time_ns - window.event_time_ns) / 1e9
                 self._enter(request, bool(timed) and pause_s > self.model.break_s)
 
     def accept(self, model: pb.Description) -> None:

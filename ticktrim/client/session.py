@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ticktrim.arrays import Dimensions, as_array, as_numbers
 from ticktrim.client.ledger import Ledger, ReplicaError, Request
 from ticktrim.errors import InputError, TicktrimError
 from ticktrim.wire import signals_pb2 as pb
@@ -214,19 +215,8 @@ class Session:
             return TicktrimError("the client was closed before the reply came")
         return ReplyTimeoutError(f"no reply within {self._timeout_s:g} s ({reason})")
 
-    def numbers(self, values: ArrayLike, what: str, shape: tuple[int | None, ...]) -> np.ndarray:
-        dtype = self.ledger.dtype
-        try:
-            given = np.asarray(values)
-        except ValueError:
-            raise InputError(f"{what} is ragged: give rows of {shape[-1]} numbers") from None
-        if given.dtype.kind not in "fiu":
-            raise InputError(f"{what} holds {given.dtype} values: give real numbers")
-        if given.ndim != len(shape) or any(
-            want not in (None, got) for want, got in zip(shape, given.shape, strict=True)
-        ):
-            raise InputError(f"{what} has shape {given.shape}: the model takes {str(shape).replace('None', 'n')}")
+    def numbers(self, values: ArrayLike, what: str, shape: Dimensions) -> np.ndarray:
+        dtype, given = self.ledger.dtype, as_array(values, shape, what)
         if given.dtype.kind == "f" and given.itemsize < 8 == dtype.itemsize:
             raise InputError(f"{what} is {given.dtype}, which rounds prices: give this model float64")
-        with np.errstate(over="ignore"):  # the server refuses the infinity, and names its column
-            return given.astype(dtype, copy=False)
+        return as_numbers(given, dtype, shape, what)

@@ -62,10 +62,10 @@ def recurrent(out: Builder, layer: Recurrent, x: Tensor) -> tuple[Tensor, Tensor
         weights = [matrix.T[None].astype(np.float32) for matrix in matrices]
         name = out.node(layer.cell.upper(), x.name, *weights, bias, **options)
     else:
-        (weight, scale), (recurrence, recurrence_scale) = map(int8.round_weight, matrices)
-        zero = np.zeros((1, len(scale)), np.int8)
-        inputs = (weight[None], recurrence[None], bias, "", "", "", "", scale[None], zero)
-        name = out.node("DynamicQuantizeLSTM", x.name, *inputs, recurrence_scale[None], zero, domain=CONTRIB, **options)
+        (weight, scale), (recurrence, scales) = int8.round_weight(matrices[0]), int8.round_recurrence(matrices[1])
+        inputs = (x.name, weight[None], recurrence[None], bias, "", "", "", "")
+        grids = (scale[None], np.zeros((1, len(scale)), np.int8), scales[:1], np.zeros(1, np.int8))
+        name = out.node("DynamicQuantizeLSTM", *inputs, *grids, domain=CONTRIB, **options)
     steps = Tensor(name, ("s", "w", "n", "c"), layer.shape(x.shape))
     return steps, Tensor(f"{name}.1", ("sw", "n", "c"), Shape(1, 1, units))
 

@@ -44,11 +44,20 @@ def grid(value_range: tuple[float, float]) -> Grid:
 def round_weight(weight: np.ndarray, output_axes: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """int8 weights and float32 scales, one per output, with weight ≈ rounded × scale.
 
-    The last `output_axes` axes count the outputs: 1 for a `Conv`, 2 for a `Recurrent`'s gates and units.
+    The last `output_axes` axes count the outputs: 1 for a `Conv`, 2 for a `Recurrent`'s input weights.
     """
     peak = np.abs(weight).max(axis=tuple(range(weight.ndim - output_axes)))
     scale = np.where(peak > 1e-20, peak / WEIGHT_LIMIT, 1e-6).astype(np.float32)
     return np.rint(weight / scale).astype(np.int8), scale
+
+
+def round_recurrence(recurrence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `round_weight` for a `Recurrent`'s recurrence, whose (gates, units) scales are all the same.
+
+    onnxruntime applies these at every step, and one scale makes its LSTM a fifth faster.
+    """
+    rounded, scale = round_weight(recurrence, output_axes=0)
+    return rounded, np.full(recurrence.shape[1:], scale)
 
 
 def round_bias(bias: np.ndarray, input_scale: np.float32, weight_scale: np.ndarray) -> np.ndarray:

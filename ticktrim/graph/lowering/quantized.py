@@ -1,10 +1,11 @@
 """Rules that read back the int8 forms that `emit` writes. Other int8 stays behind walls, exactly as it is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ticktrim.graph.int8 import Grid, round_weight
+from ticktrim.graph.int8 import Grid, round_recurrence, round_weight
 from ticktrim.graph.layers import Int8
 from ticktrim.graph.lowering import dense, elementwise, recurrent, sliding
 from ticktrim.graph.lowering.ledger import Unsupported
@@ -60,11 +61,9 @@ def dynamic_product(site: Site) -> Result:
 def dynamic_cell(site: Site) -> list[Result | None]:
     if len(site.constant(1)) > 1:
         raise Unsupported(_FOREIGN)
-    weight, recurrence = (
-        _weight(site.constant(matrix)[0], site.constant(scale).ravel(), site.constant(scale + 1))[None]
-        for matrix, scale in ((1, 8), (2, 10))
-    )
-    return recurrent.recur(site, weight, recurrence, Int8())
+    weight = _weight(site.constant(1)[0], site.constant(8).ravel(), site.constant(9))
+    recurrence = _weight(site.constant(2)[0], site.constant(10).ravel(), site.constant(11), round_recurrence)
+    return recurrent.recur(site, weight[None], recurrence[None], Int8())
 
 
 def _grid(site: Site, position: int) -> Grid:
@@ -74,10 +73,10 @@ def _grid(site: Site, position: int) -> Grid:
     return Grid(np.float32(scale.item()), zero.item())
 
 
-def _weight(rounded: np.ndarray, scale: np.ndarray, zero: np.ndarray) -> np.ndarray:
-    """Float weights, outputs last, that `round_weight` turns into these very integers."""
+def _weight(rounded: np.ndarray, scale: np.ndarray, zero: np.ndarray, rounding: Callable = round_weight) -> np.ndarray:
+    """Float weights, outputs last, that `rounding` turns into these very integers."""
     weight = (rounded * scale).astype(np.float32)
-    if np.any(zero) or not np.array_equal(round_weight(weight)[0], rounded):
+    if np.any(zero) or not np.array_equal(rounding(weight)[0], rounded):
         raise Unsupported(_FOREIGN)
     return weight
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, config
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
 _HERE = Path(__file__).parent
@@ -40,6 +41,11 @@ def _cache_in(folder: Path, function: Callable[..., Any]) -> Any:
 
     class Cache(caching.FunctionCache):
         _impl_class = Implementation
+
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            # numba would first import all that a compilation needs, scipy and its thread pool included.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
 
     return Cache(function)
 

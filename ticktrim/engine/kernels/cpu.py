@@ -1,4 +1,4 @@
-"""What the CPU that numba compiles for can do. It decides speed, never results' meaning."""
+"""What the CPU that numba compiles for can do. It decides how products are tiled."""
 
 import llvmlite.binding
 from numba.core import codegen, config

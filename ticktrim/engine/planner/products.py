@@ -78,14 +78,15 @@ def conv(known: SeriesSet, recipe: Recipe, layer: Conv, x: list[Column], shape: 
 
 
 class _Projection:
-    """One of a recurrent layer's products, with its bias."""
+    """One of a recurrent layer's products, with its bias. `weight` is int8 if it has `scales`."""
 
-    def __init__(self, known: SeriesSet, order: int, weight: np.ndarray, bias: np.ndarray, quantized: bool) -> None:
+    def __init__(
+        self, known: SeriesSet, order: int, bias: np.ndarray, weight: np.ndarray, scales: np.ndarray | None = None
+    ) -> None:
         self._known, self.bias = known, constant(bias.reshape(1, -1).astype(np.float32))
         self._recipe = Recipe(Kernel.PRODUCT, order, 1, bias.size, self.bias.series.size)
-        self._quantizer = _quantizer(order, 1, len(weight), None) if quantized else None
-        rounded, scales = int8.round_weight(weight, output_axes=2) if quantized else (weight, None)
-        _as_product(self._recipe, rounded.reshape(1, len(weight), -1), scales)
+        self._quantizer = None if scales is None else _quantizer(order, 1, len(weight), None)
+        _as_product(self._recipe, weight.reshape(1, len(weight), -1), scales)
 
     def of(self, x: Column, lag: int) -> Column:
         if self._quantizer:
@@ -95,16 +96,17 @@ class _Projection:
 
 def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -> list[Column]:
     """Every step is a series, since a state depends on where its window began: all open windows advance."""
-    units, quantized = len(layer.recurrence), layer.int8 is not None
-    resets_first = layer.cell == "gru" and not layer.linear_before_reset
+    units, resets_first = len(layer.recurrence), layer.cell == "gru" and not layer.linear_before_reset
     gates = slice(2 if resets_first else None)
-    from_input = _Projection(known, order, layer.weight, layer.bias, quantized)
-    from_state = _Projection(known, order, layer.recurrence[:, gates], layer.recurrence_bias[gates], quantized)
+    weight = int8.round_weight(layer.weight, output_axes=2) if layer.int8 else (layer.weight, None)
+    recurrence = int8.round_recurrence(layer.recurrence) if layer.int8 else (layer.recurrence[:, gates], None)
+    from_input = _Projection(known, order, layer.bias, *weight)
+    from_state = _Projection(known, order, layer.recurrence_bias[gates], *recurrence)
     pitch = whole_vectors(4 * units) * (2 if layer.cell == "lstm" else 1)
     cell = Recipe(Kernel.CELL, order, 1, units, pitch, CELLS.index("gru_after_reset" if resets_first else layer.cell))
     if resets_first:
         reset = replace(cell, variant=CELLS.index("gru_reset"))
-        from_reset = _Projection(known, order, layer.recurrence[:, 2:], layer.recurrence_bias[2:], quantized)
+        from_reset = _Projection(known, order, layer.recurrence_bias[2:], layer.recurrence[:, 2:])
 
     state = constant(np.zeros((1, pitch), np.uint8))
     states: list[Column] = []

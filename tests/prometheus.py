@@ -46,7 +46,7 @@ def free_port():
 
 
 @contextmanager
-def prometheus(*metrics_urls, interval="1s", prefix=()):
+def prometheus(*metrics_urls, interval="1s", port=None):
     """Yields once every server has been scraped."""
     targets = [urllib.parse.urlsplit(url).netloc for url in metrics_urls]
     config = {
@@ -54,11 +54,11 @@ def prometheus(*metrics_urls, interval="1s", prefix=()):
         "rule_files": [str(DEPLOY / "prometheus" / "alerts.yml")],
         "scrape_configs": [{"job_name": "ticktrim", "static_configs": [{"targets": targets}]}],
     }
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{port or free_port()}"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "prometheus.yml").write_text(json.dumps(config))
         options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
-        with subprocess.Popen([*prefix, "prometheus", *options, "--log.level=error"], cwd=folder) as process:
+        with subprocess.Popen(["prometheus", *options, "--log.level=error"], cwd=folder) as process:
             try:
                 running = Running(f"http://{address}")
                 wait_until(lambda: running.targets_up() == len(targets))

@@ -3,6 +3,7 @@ import pytest
 
 from tests import bundles
 from ticktrim import jobs
+from ticktrim.bundle.manifest import version_of
 from ticktrim.bundle.store import DENSE, Bundle
 from ticktrim.compression import reprune
 from ticktrim.compression.live import LiveWindows, hold_out
@@ -50,6 +51,16 @@ def test_a_repruned_model_is_judged_on_windows_it_never_saw(monkeypatch):
     assert blobs == [fresh]
     assert result.fidelity == by_definition(fresh, windows[200:])
     assert result.rival_fidelity == by_definition(RIVAL, windows[200:])
+
+
+def test_a_real_reprune_gives_a_model_above_the_floor():
+    windows = bundles.random_windows(jobs.MIN_WINDOWS, seed=3)
+    live = following(RIVAL)
+    live.score([window.tobytes() for window in windows])
+    result, [model] = live.reprune(2.0, 100.0)
+    assert result.rung.version == version_of(model)
+    assert result.fidelity == by_definition(model, windows[200:])
+    assert result.fidelity >= MANIFEST.min_fidelity
 
 
 def test_a_market_that_only_repeats_itself_cannot_judge_a_model():

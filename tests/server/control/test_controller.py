@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from tests import bundles
 from ticktrim.bundle.manifest import Latency
-from ticktrim.server.control.controller import Controller, Observation
+from ticktrim.server.control.controller import Controller
+from ticktrim.server.control.observation import Observation
 
 # Rungs measured at 400, 200 (chosen), 140, 100 and 60 µs.
 MANIFEST, _ = bundles.contents(widths=(400, 200, 140, 100, 60), chosen=1)
@@ -94,7 +95,13 @@ def test_steps_down_within_seconds_holds_there_and_returns(pressure):
 def test_takes_the_most_faithful_rung_that_has_room():
     run = Run()
     run.live(60, lambda cost_us: {"p99_us": 1.4 * cost_us})
-    assert run.controller.current is MILD
+    assert run.controller.current == MILD
+
+
+def test_a_tail_that_was_measured_in_a_noisy_moment_does_not_hide_a_rung():
+    noisy = replace(FASTEST, latency=replace(FASTEST.latency, p99_us=900))
+    run = Run(replace(MANIFEST, ladder=(*MANIFEST.ladder[:-1], noisy)))
+    assert run.live(4, lambda _: {"p99_us": 5000})[0][2].version == FASTEST.version
 
 
 def test_a_decision_carries_its_evidence():
@@ -108,16 +115,16 @@ def test_returns_to_a_chosen_model_that_always_ran_above_the_aim():
     run = Run()
     run.live(30, lambda cost_us: {"p99_us": cost_us + 40})
     run.live(60, lambda cost_us: {"p99_us": 2 * cost_us + 40})
-    assert run.controller.current is not CHOSEN
+    assert run.controller.current != CHOSEN
     run.live(20, lambda cost_us: {"p99_us": cost_us + 40})
-    assert run.controller.current is CHOSEN
+    assert run.controller.current == CHOSEN
 
 
 def test_a_server_that_starts_under_pressure_also_returns():
     run = Run()
     run.live(60, lambda cost_us: {"p99_us": 2 * cost_us + 30})
     run.live(20, lambda cost_us: {"p99_us": cost_us + 30})
-    assert run.controller.current is CHOSEN
+    assert run.controller.current == CHOSEN
 
 
 @pytest.mark.parametrize("factor", [1.32, 1.4, 1.5])
@@ -125,7 +132,7 @@ def test_a_slow_drift_to_just_over_the_budget_does_not_make_it_flap(factor):
     run = Run(noise=0.03)
     run.live(600, lambda cost_us: {"p99_us": 1.22 * cost_us})
     made = run.live(1500, lambda cost_us: {"p99_us": factor * cost_us})
-    assert sum(rung is CHOSEN for _, _, rung in made) <= 2
+    assert sum(rung == CHOSEN for _, _, rung in made) <= 2
 
 
 def test_never_climbs_past_the_chosen_model():
@@ -136,7 +143,7 @@ def test_overload_is_a_breach_while_p99_is_green():
     run = Run()
     made = run.live(600, lambda cost_us: {"p99_us": cost_us, "ticks": 5000, "load": 0.2 + cost_us / 250})
     assert made[0][:2] == (4, "step")
-    assert run.controller.current is MIDDLE
+    assert run.controller.current == MIDDLE
     assert len(made) <= 2
 
 
@@ -150,6 +157,20 @@ def test_a_swap_that_does_not_help_is_undone_and_retried_ever_more_rarely():
     assert (run.controller.stuck, run.controller.overloaded) == (None, False)
 
 
+def test_a_step_that_is_draining_a_queue_is_not_undone():
+    run = Run()
+    run.live(60, lambda cost_us: {"p99_us": cost_us, "load": 1.0, "ticks": round(1e6 / (cost_us + 100))})
+    assert run.controller.current == FASTEST
+    assert "undo" not in [decision.action for decision in run.decisions]
+
+
+def test_the_fastest_rung_is_tried_before_giving_up():
+    cliff = Run().live(8, lambda cost_us: {"p99_us": 280 if cost_us > 60 else 230})
+    assert [(action, rung) for _, action, rung in cliff] == [("step", MIDDLE), ("step", FASTEST)]
+    flat = Run().live(20, lambda _: {"p99_us": 280})
+    assert [rung for _, _, rung in flat] == [MIDDLE, FASTEST, CHOSEN]
+
+
 def test_stops_at_the_floor_and_says_so_once():
     run = Run()
     made = run.live(600, lambda cost_us: {"p99_us": 10 * cost_us})
@@ -160,14 +181,14 @@ def test_stops_at_the_floor_and_says_so_once():
 def test_never_uses_a_rung_under_the_floor():
     run = Run(replace(MANIFEST, ladder=(*MANIFEST.ladder[:-1], replace(FASTEST, fidelity=0.9))))
     run.live(600, lambda cost_us: {"p99_us": 10 * cost_us})
-    assert run.controller.current is MIDDLE
+    assert run.controller.current == MIDDLE
 
 
 def test_a_climb_that_keeps_failing_is_tried_ever_more_rarely():
     run = Run()
     made = run.live(3600, lambda cost_us: {"p99_us": cost_us if cost_us < 200 else 1000})
-    assert 1 <= sum(rung is CHOSEN for _, _, rung in made) <= 9
-    assert run.controller.current is not CHOSEN
+    assert 1 <= sum(rung == CHOSEN for _, _, rung in made) <= 9
+    assert run.controller.current != CHOSEN
 
 
 def test_pressure_that_comes_and_goes_does_not_make_it_flap():
@@ -175,7 +196,7 @@ def test_pressure_that_comes_and_goes_does_not_make_it_flap():
     for _ in range(90):
         run.live(20, calm)
         run.live(20, doubled)
-    assert sum(decision.rung is CHOSEN for decision in run.decisions) <= 9
+    assert sum(decision.rung == CHOSEN for decision in run.decisions) <= 9
 
 
 def test_a_held_model_reports_the_breach_and_stays():
@@ -220,6 +241,14 @@ def test_a_repruned_model_that_breaks_the_budget_is_undone():
     assert run.live(3, lambda _: {"p99_us": 300}) == [(3, "undo", FASTEST)]
 
 
+def test_only_a_repruned_model_is_withdrawn_for_low_live_fidelity():
+    run = stepped()
+    assert run.controller.withdraw(0.9) is None
+    run.controller.adopt(FRESH, "")
+    run.live(10, doubled)
+    assert run.controller.withdraw(0.9).rung == FASTEST
+
+
 def test_at_the_floor_a_repruned_model_need_only_be_faster():
     run = Run(reprunes=True)
     run.live(30, lambda cost_us: {"p99_us": 5 * cost_us})
@@ -239,5 +268,5 @@ def test_whatever_happens_it_stays_on_the_ladder_and_ends_on_the_chosen_model(hi
     for seconds, factor, wait_us, lag_us in history:
         run.live(seconds, lambda cost_us: {"p99_us": factor * cost_us + wait_us, "lag_us": lag_us})  # noqa: B023
     run.live(2000, calm)
-    assert run.controller.current is CHOSEN
+    assert run.controller.current == CHOSEN
     assert all(decision.rung in (CHOSEN, MILD, MIDDLE, FASTEST) for decision in run.decisions)

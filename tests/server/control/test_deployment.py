@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 
@@ -102,6 +103,20 @@ def test_two_replicas_keep_their_own_state_and_a_bad_pin_changes_nothing(tmp_pat
             pins.set_pin(folder, folder.versions()[0])
         assert folder.pin() == manifest.dense.version
         assert (describe(one).version, describe(two).version) == (manifest.model.version, manifest.dense.version)
+
+
+def test_a_restart_after_kill_9_in_the_middle_of_a_swap_serves_a_whole_model(tmp_path, bundle):
+    (path, manifest), state = bundle, tmp_path / "state"
+    for seed, delay_s in enumerate((0.15, 0.22, None), 1):
+        with serving(path, "--state", state) as served:
+            with ticking(served) as answers:
+                answered_by(answers, manifest.model.version)
+            assert reproduce(answers, state) == [manifest.model.version]
+            if delay_s:
+                manifest = bundles.write(path, seed=seed)
+                time.sleep(delay_s)
+                served.process.kill()
+    assert [entry["action"] for entry in decisions(state)].count("start") == 3
 
 
 def test_a_server_whose_pinned_model_is_lost_does_not_start_on_another(tmp_path, bundle):

@@ -62,7 +62,7 @@ class Replica:
         random, last_s = np.random.default_rng(0), time.monotonic()
         while True:
             await asyncio.sleep(0.002)
-            self.core.predict(random.normal(size=(bundles.WINDOW, bundles.FEATURES)), self.core.model)
+            self.core.predict(random.normal(size=(bundles.WINDOW, bundles.FEATURES)).tobytes(), True, self.core.model)
             elapsed_s, last_s = time.monotonic() - last_s, time.monotonic()
             for _ in range(round(elapsed_s * 20_000)):
                 self.core.metrics.latency.observe(1e3 * self.slowdown * self.costs_us.get(self.core.model.version, 14))
@@ -188,7 +188,7 @@ def test_an_unreachable_prometheus_changes_nothing(bundle):
 
 @needs_prometheus
 def test_prometheus_drives_each_replica_by_its_own_p99(bundle):
-    path, manifest = bundle
+    path, _ = bundle
 
     async def story():
         async with running(path, reprune="ladder") as slow, running(path, name="two", reprune="ladder") as well:

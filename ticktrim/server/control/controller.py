@@ -8,12 +8,10 @@ from statistics import median
 from typing import Literal
 
 from ticktrim.bundle.manifest import HEADROOM, Manifest, Rung
+from ticktrim.server.control.ladder import in_order, is_faster, usable_rungs
+from ticktrim.server.control.observation import MAX_LAG_US, MAX_LOAD, MIN_TICKS, QUIET_SHARE, Observation, typical
 from ticktrim.units import format_us
 
-MIN_TICKS = 300  # fewer say nothing about a p99
-QUIET_SHARE = 0.1  # of the bundle's rate. Below it ticks meet cold caches, which no budget covers
-MAX_LOAD = 0.9
-MAX_LAG_US = 3000.0
 SUSTAINED, OF_LAST = 4, 5  # observations
 TRIAL = 3  # observations by which a swap is judged
 NOISE = 1.1  # p99s closer than this count as alike
@@ -23,18 +21,6 @@ RELAPSE_S = 600.0  # a wait doubles if its cause returns this soon after it ende
 LONGEST_WAIT_S = 1800.0
 
 Action = Literal["step", "undo", "climb", "adopt", "reprune", "floor"]
-
-
-@dataclass(frozen=True)
-class Observation:
-    """One stretch of serving by one model. Stretches never overlap, so a spike is in only one."""
-
-    at_s: float
-    seconds: float
-    ticks: int = 0  # 0 also where the data is missing
-    p99_us: float = 0.0
-    load: float = 0.0
-    lag_us: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -64,16 +50,11 @@ class _Trial:
     before: Observation
 
 
-def usable_rungs(manifest: Manifest) -> list[Rung]:
-    """The chosen model, then the faster ones. The slower ones are for `pin`: the engineer chose against them."""
-    faster = manifest.ladder[manifest.chosen + 1 :]
-    return [manifest.model, *(rung for rung in faster if rung.fidelity >= manifest.min_fidelity)]
-
-
 class Controller:
     """Moves between the bundle's chosen model and faster ones, all of them above the fidelity floor."""
 
     def __init__(self, manifest: Manifest, budget_us: float, *, moves: bool, reprunes: bool) -> None:
+        manifest = in_order(manifest)
         self.current = manifest.model
         self.ladder = usable_rungs(manifest)
         self.stuck: Literal["floor_reached", "swap_did_not_help"] | None = None
@@ -97,7 +78,7 @@ class Controller:
 
     @property
     def overloaded(self) -> bool:
-        return sum(_overload(seen) > 1 for seen in self._recent) >= SUSTAINED
+        return sum(seen.overload > 1 for seen in self._recent) >= SUSTAINED
 
     @property
     def on_trial(self) -> bool:
@@ -107,6 +88,7 @@ class Controller:
     def observe(self, seen: Observation) -> Decision | None:
         if seen.ticks < max(MIN_TICKS, QUIET_SHARE * self._manifest.rate_hz * seen.seconds):
             self._recent.clear()
+            self.stuck = None
             return None
         self._recent.append(seen)
         if not self._moves:
@@ -115,40 +97,48 @@ class Controller:
             return self._judge(self._trial) if len(self._recent) >= TRIAL else None
         breaches = [each for each in self._recent if self._pressure(each) > 1]
         if len(breaches) >= SUSTAINED and seen in breaches:
-            return self._step(_typical(breaches))
+            return self._step(typical(breaches))
         if len(self._recent) < OF_LAST or len(breaches) > OF_LAST - SUSTAINED:
             return None
         self.stuck = None
         if self.current is self._manifest.model:
             self._usual_us.append(seen.p99_us)
             return None
-        return self._climb_back(_typical(self._recent)) or self._ask_to_reprune(_typical(self._recent))
+        return self._climb_back(typical(self._recent)) or self._ask_to_reprune(typical(self._recent))
 
     def slowdown(self, evidence: Sequence[Observation]) -> float:
         """How much slower the model in service runs here than when it was measured."""
-        typical = _typical(evidence)
+        seen = typical(evidence)
         # An overloaded loop needs a model that is cheaper by the overload, whatever its p99 is.
-        share = typical.p99_us / self.budget_us
-        if _overload(typical) > 1:
-            share = self._pressure(typical)
+        share = seen.p99_us / self.budget_us
+        if seen.overload > 1:
+            share = self._pressure(seen)
         return share * self.budget_us / self.current.latency.p99_us
 
     def objection(self, rival: Rung, rung: Rung, fidelity: float, rival_fidelity: float) -> str | None:
         """Why a re-pruned model must not replace `rival`, given both fidelities on unseen live windows."""
         if not fidelity >= self._manifest.min_fidelity:
             return f"live fidelity {fidelity:.4f} is under the floor of {self._manifest.min_fidelity}"
-        if self.current is not rival or self._trial or not self._recent:
+        if self.current != rival or self._trial or not self._recent:
             return "conditions changed while it was being made"
         if rung.version in {each.version for each in (rival, *self.ladder)}:
             return "it is a model that the loop has already"
         if self.over_budget or self.overloaded:
-            return None if _faster(rung, rival) else "it is no faster than the model that is over budget"
+            return None if is_faster(rung, rival) else "it is no faster than the model that is over budget"
         if fidelity <= rival_fidelity:
             return f"live fidelity {fidelity:.4f} is no better than the {rival_fidelity:.4f} in service"
         return None
 
     def adopt(self, rung: Rung, reason: str) -> Decision:
-        return self._move("adopt", rung, _typical(self._recent), reason)
+        return self._move("adopt", rung, typical(self._recent), reason)
+
+    def withdraw(self, fidelity: float) -> Decision | None:
+        """A re-pruned model is in no report: its only warrant is its live fidelity, and that has lapsed."""
+        if self.current in self.ladder or not self._recent:
+            return None
+        faster = [rung for rung in self.ladder if is_faster(rung, self.current)]
+        rung = faster[0] if faster else self.ladder[-1]
+        return self._move("undo", rung, None, f"live fidelity {fidelity:.4f} fell under the floor")
 
     def give_up(self, decision: Decision) -> None:
         """The swap could not be made. Nothing is tried for a while."""
@@ -158,7 +148,7 @@ class Controller:
 
     def _pressure(self, seen: Observation) -> float:
         """Over 1 is a breach."""
-        return max(seen.p99_us / self.budget_us, _overload(seen))
+        return max(seen.p99_us / self.budget_us, seen.overload)
 
     def _predict(self, rung: Rung, seen: Observation) -> float:
         """The pressure if `rung` served instead."""
@@ -169,13 +159,13 @@ class Controller:
     def _load(self, rung: Rung, seen: Observation) -> float:
         """Only the engine's share of the load changes with the model. The transport's stays."""
         extra_us = rung.latency.work_us - self.current.latency.work_us
-        return seen.load + seen.ticks / seen.seconds * extra_us * 1e-6
+        return seen.load + seen.rate_hz * extra_us * 1e-6
 
     def _step(self, seen: Observation) -> Decision | None:
         if seen.at_s < self._retry.until_s:
             self.stuck = "swap_did_not_help"
             return None
-        faster = [rung for rung in self.ladder if _faster(rung, self.current)]
+        faster = [rung for rung in self.ladder if is_faster(rung, self.current)]
         if faster:
             rung = next((rung for rung in faster if self._predict(rung, seen) <= HEADROOM), faster[-1])
             if self.current is self._manifest.model:
@@ -190,7 +180,7 @@ class Controller:
 
     def _judge(self, trial: _Trial) -> Decision | None:
         self._trial = None
-        seen, previous = _typical(self._recent), trial.previous
+        seen, previous = typical(self._recent), trial.previous
         before, after = self._pressure(trial.before), self._pressure(seen)
         cost = math.log(self.current.latency.p99_us / previous.latency.p99_us)
         if abs(cost) > math.log(NOISE):
@@ -201,7 +191,13 @@ class Controller:
             self._climb.start(seen.at_s)
             self._failed_climb = trial.before
             return self._move("undo", previous, None, f"{self._describe(seen)} since the last swap")
-        if after > max(1, HELPED * before):
+        # A saturated loop stays so until its queue has drained: there, help shows as more ticks answered.
+        drains = trial.before.load > MAX_LOAD and seen.rate_hz > NOISE * trial.before.rate_hz
+        if after > max(1, HELPED * before) and not drains:
+            if is_faster(self.ladder[-1], self.current):  # one more try, judged against the same start
+                decision = self._move("step", self.ladder[-1], None, self._describe(seen))
+                self._trial = trial
+                return decision
             self._retry.start(seen.at_s)
             self.stuck = "swap_did_not_help"
             return self._move("undo", previous, None, f"a faster model did not help: {self._describe(seen)}")
@@ -258,25 +254,6 @@ class Controller:
         return Decision(action, self.current, self.current, reason, tuple(self._recent))
 
     def _describe(self, seen: Observation) -> str:
-        if seen.p99_us / self.budget_us >= _overload(seen):
+        if seen.p99_us / self.budget_us >= seen.overload:
             return f"p99 {format_us(seen.p99_us)} is over the budget of {format_us(self.budget_us)}"
         return f"the loop is overloaded (load {seen.load:.0%}, lag {format_us(seen.lag_us)})"
-
-
-def _overload(seen: Observation) -> float:
-    return max(seen.load / MAX_LOAD, seen.lag_us / MAX_LAG_US)
-
-
-def _faster(rung: Rung, other: Rung) -> bool:
-    """By p99, or by work at about the same p99: a streamed model may differ only in its catch-up."""
-    one, two = rung.latency, other.latency
-    return one.p99_us * one.work_us < two.p99_us * two.work_us
-
-
-def _typical(observations: Sequence[Observation]) -> Observation:
-    return replace(
-        observations[-1],
-        p99_us=median(seen.p99_us for seen in observations),
-        load=median(seen.load for seen in observations),
-        lag_us=median(seen.lag_us for seen in observations),
-    )

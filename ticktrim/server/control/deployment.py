@@ -1,6 +1,7 @@
 """Which model serves: the bundle's, one that the controller asks for, or the pinned one."""
 
 import asyncio
+import ctypes
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,12 @@ def rungs(manifest: Manifest) -> dict[str, Rung]:
 def find_model(version: str, bundle: Bundle, state: StateFolder) -> bytes:
     rung = rungs(bundle.manifest).get(version)
     return bundle.files[rung.file] if rung else state.model(version)
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep each loading thread's high-water mark for ever."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Deployment:
@@ -59,9 +66,11 @@ class Deployment:
     async def prepare(self, bundle: Bundle, versions: list[str]) -> dict[str, Loaded]:
         return {version: await self.load(find_model(version, bundle, self._state), version) for version in versions}
 
-    def release(self, but: str) -> None:
-        """Frees the re-pruned models that no longer serve."""
-        self.ready = {key: value for key, value in self.ready.items() if key in (but, *rungs(self.bundle.manifest))}
+    async def release(self) -> None:
+        """Frees the models that neither serve nor are on the ladder."""
+        wanted = {self.serving.model.version, *rungs(self.bundle.manifest)}
+        self.ready = {version: loaded for version, loaded in self.ready.items() if version in wanted}
+        await asyncio.to_thread(_return_freed_memory)
 
     async def deploy(self, bundle: Bundle, versions: list[str]) -> None:
         self._core.check(bundle.manifest.signature)

@@ -64,7 +64,8 @@ class Live:
         if isinstance(result, jobs.Failed):
             await self._fail(result.reason, repruning=request is not None)
         elif isinstance(result, jobs.Scored):
-            await self._scored(result)
+            if (low := await self._scored(result)) is not None:
+                return controller.withdraw(low)
         elif isinstance(result, jobs.Declined):
             await self._reject(result.reason)
         elif isinstance(result, jobs.Repruned) and request:
@@ -87,7 +88,8 @@ class Live:
             self._job = self._child.ask(deployment.bundle, deployment.serving.onnx, jobs.Score(), list(self._samples))
             self._samples.clear()
 
-    async def _scored(self, result: jobs.Scored) -> None:
+    async def _scored(self, result: jobs.Scored) -> float | None:
+        """Returns the live fidelity if it is under the floor."""
         deployment, journal = self._deployment, self._journal
         self._held = result.windows
         journal.flag("child_failed", None)
@@ -98,6 +100,7 @@ class Live:
         floor = deployment.bundle.manifest.min_fidelity
         low = journal.fidelity is not None and journal.fidelity < floor
         await journal.alert("fidelity_low", f"{journal.fidelity:.4f} is under the floor of {floor}" if low else None)
+        return journal.fidelity if low else None
 
     async def _consider(
         self, result: jobs.Repruned, onnx: bytes, request: _Request, controller: Controller

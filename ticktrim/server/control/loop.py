@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,9 +12,10 @@ from ticktrim.bundle.store import MODEL, Bundle
 from ticktrim.errors import InputError
 from ticktrim.server import host
 from ticktrim.server.control.child import Child, has_spare_core
-from ticktrim.server.control.controller import Controller, Decision, usable_rungs
+from ticktrim.server.control.controller import Controller, Decision
 from ticktrim.server.control.deployment import Deployment, Loaded, find_model, rungs
 from ticktrim.server.control.journal import Journal
+from ticktrim.server.control.ladder import usable_rungs
 from ticktrim.server.control.live import Live
 from ticktrim.server.control.observer import NoDataError, Observer, Prometheus
 from ticktrim.server.control.state import claim_folder
@@ -59,8 +59,6 @@ class Control:
 
     async def start(self, core: Core, addresses: tuple[str, ...]) -> list[str]:
         """Readies the faster rungs before any tick can be kept waiting. Returns lines for the operator."""
-        helpers = ThreadPoolExecutor(2, "control", host.become_helper_thread, (self._settings.cores,))
-        asyncio.get_running_loop().set_default_executor(helpers)
         bundle, self._bundle = self._bundle, None  # the deployment holds it, until the next one
         assert bundle is not None
         self._core, self._addresses = core, addresses
@@ -77,7 +75,7 @@ class Control:
         self._observer = Observer(core.metrics, self._prometheus)
         self._live = None if self._one_core else Live(core, deployment, journal, Child(self._settings.cores))
         await deployment.swap(first, "start", "the pinned version" if self._pin else "the bundle's model")
-        self._begin_again()
+        await self._begin_again()
         await deployment.publish(addresses)
         core.describe_control = self._describe
         lines = [f"state in {self._state.path}"]
@@ -112,7 +110,7 @@ class Control:
             try:
                 if bundle.manifest != deployment.bundle.manifest:
                     await deployment.deploy(bundle, self._rungs_to_prepare(bundle))
-                    self._begin_again()
+                    await self._begin_again()
                 journal.flag("bundle_refused", None)
             except InputError as error:
                 bundle = error
@@ -124,7 +122,7 @@ class Control:
         if isinstance(pin, Exception):
             await journal.alert("pin_refused", str(pin))
         elif await deployment.follow_pin(pin):
-            self._begin_again()
+            await self._begin_again()
         await deployment.publish(self._addresses)
 
     def _look(self) -> tuple[str | Exception | None, Bundle | InputError | None]:
@@ -138,7 +136,7 @@ class Control:
         except InputError as error:
             return pin, error
 
-    def _begin_again(self) -> None:
+    async def _begin_again(self) -> None:
         """After the operator has changed the bundle or the pin, nothing learnt before holds."""
         manifest = self._deployment.bundle.manifest
         budget_us = self._settings.budget_us or manifest.budget_us
@@ -147,6 +145,7 @@ class Control:
         self._journal.floor.set(manifest.min_fidelity)
         moves = self._mode != "off" and not self._deployment.pinned
         self._controller = Controller(manifest, budget_us, moves=moves, reprunes=self._mode == "auto")
+        await self._deployment.release()
         self._observer.restart()
 
     async def _hold_budget(self) -> None:
@@ -183,7 +182,7 @@ class Control:
             controller.give_up(decision)
             await self._journal.record("refuse", f"{decision.rung.version}: {error}")
         if not controller.on_trial:
-            deployment.release(controller.current.version)
+            await deployment.release()
         self._observer.restart()
 
     def _rungs_to_prepare(self, bundle: Bundle) -> list[str]:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from ticktrim.errors import InputError, TicktrimError
-from ticktrim.server.control.controller import MIN_TICKS, QUIET_SHARE, Observation
+from ticktrim.server.control.observation import MIN_TICKS, QUIET_SHARE, Observation
 from ticktrim.server.histogram import quantile
 from ticktrim.server.metrics import Metrics
 

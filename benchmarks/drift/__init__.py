@@ -1,0 +1,1 @@
+"""The control loop under real CPU contention: python -m benchmarks.drift [SCENARIO...]"""

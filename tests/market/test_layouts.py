@@ -1,20 +1,23 @@
 """The same book gives the same arrays, whoever wrote it."""
 
 import gzip
+from datetime import date
+from types import SimpleNamespace
 
 import databento_dbn as dbn
 import numpy as np
 import polars as pl
 import pytest
-import zstandard
 
 from tests.market.books import book_frame, book_rows, timed, times_ns, write_fi2010
 from ticktrim.errors import InputError
 from ticktrim.market.book import book_names
 from ticktrim.market.read import read
 from ticktrim.market.summary import summarise
+from ticktrim.market.table import zstd
 
 ROWS = book_rows(levels=10)
+DAY = date(2012, 6, 21)
 LOBSTER = "AAPL_2012-06-21_34200000_57600000_{}_10.csv"
 
 
@@ -49,7 +52,7 @@ def test_spellings_in_alphabetical_order(tmp_path, templates, first, form):
     assert_is_the_book(read(tmp_path / "book"))
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("pack", [gzip.compress, zstd.compress])
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_packed_files(tmp_path, pack, form):
     getattr(timed(book_frame(ROWS)), f"write_{form}")(tmp_path / "plain")
@@ -108,17 +111,25 @@ def dbn_bytes():
         return dbn.MBP10Msg(1, 38, ts_event=time_ns - 999, ts_recv=time_ns, levels=levels, **event)
 
     kinds = {"stype_in": dbn.SType.RAW_SYMBOL, "stype_out": dbn.SType.INSTRUMENT_ID, "schema": dbn.Schema.MBP_10}
-    metadata = dbn.Metadata(dataset="XNAS.ITCH", start=int(times_ns()[0]), **kinds)
+    mappings = [
+        SimpleNamespace(raw_symbol=name, intervals=[SimpleNamespace(start_date=start, end_date=end, symbol="38")])
+        for name, start, end in (("OLD", date(2012, 6, 20), DAY), ("AAPL", DAY, date(2012, 6, 22)))
+    ]
+    metadata = dbn.Metadata(dataset="XNAS.ITCH", start=int(times_ns()[0]), mappings=mappings, **kinds)
     return metadata.encode() + b"".join(bytes(record(*tick)) for tick in zip(times_ns().tolist(), ROWS, strict=True))
 
 
 def test_dbn(tmp_path):
-    (tmp_path / "book.dbn.zst").write_bytes(zstandard.compress(dbn_bytes()))
-    assert_is_the_book(read(tmp_path / "book.dbn.zst"))
+    (tmp_path / "book.dbn.zst").write_bytes(zstd.compress(dbn_bytes()))
+    ticks = read(tmp_path / "book.dbn.zst")
+    assert_is_the_book(ticks)
+    assert ticks.runs == (("AAPL", 0, 40),)
 
 
-def test_dbn_cut_short(tmp_path):
-    (tmp_path / "book.dbn").write_bytes(dbn_bytes()[:-100])
+@pytest.mark.parametrize("between_records", [False, True])
+def test_dbn_cut_short(tmp_path, between_records):
+    unfinished_frame = zstd.ZstdCompressor().compress(dbn_bytes(), zstd.ZstdCompressor.FLUSH_BLOCK)
+    (tmp_path / "book.dbn").write_bytes(unfinished_frame if between_records else dbn_bytes()[:-100])
     with pytest.raises(InputError, match="cut short"):
         read(tmp_path / "book.dbn")
 
@@ -207,6 +218,19 @@ def test_real_snapshots(real_data, pattern, rows, levels, near):
     assert (facts["rows"], facts["levels"], facts["runs"], facts["crossed_rows"]) == (rows, levels, 1, 0)
     assert facts["mean_mid"] == pytest.approx(near, rel=0.005)
     assert not facts["notes"]
+
+
+@pytest.mark.parametrize("name", ["futures_mbp-1", "test_data.mbp-10.v1", "test_data.mbp-10.v3"])
+def test_real_dbn_agrees_with_databentos_own_csv(real_data, tmp_path, name):
+    path = real_data / "market" / "databento" / f"{name}.dbn.zst"
+    with (tmp_path / "book.csv").open("wb") as file:
+        transcoder = dbn.Transcoder(file, dbn.Encoding.CSV, dbn.Compression.NONE)
+        transcoder.write(zstd.open(path).read())
+        transcoder.flush()
+    binary, text = read(path), read(tmp_path / "book.csv")
+    np.testing.assert_array_equal(binary.rows, text.rows)
+    np.testing.assert_array_equal(binary.times_ns, text.times_ns)
+    assert binary.runs == text.runs
 
 
 @pytest.mark.parametrize("pattern", ["databento/*mbo*", "tardis/*incremental*", "lobster/AMZN*message*"])

@@ -3,13 +3,13 @@ import gzip
 import numpy as np
 import polars as pl
 import pytest
-import zstandard
 
 from tests.market.books import book_frame, book_rows, feature_frame, timed, times_ns
 from ticktrim.errors import InputError
 from ticktrim.market.read import read
 from ticktrim.market.simulate import simulate
 from ticktrim.market.summary import summarise
+from ticktrim.market.table import zstd
 
 
 def read_frame(tmp_path, frame, **options):
@@ -173,13 +173,13 @@ def test_a_corrupt_number_stored_as_text_is_no_empty_level(tmp_path):
 
 
 @pytest.mark.parametrize("rows", [40, 20_000])
-@pytest.mark.parametrize("pack", [None, gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("pack", [None, gzip.compress, zstd.compress])
 def test_a_download_cut_short(tmp_path, pack, rows):
     frame = book_frame(book_rows(rows))
     frame.write_parquet(tmp_path / "file")
     whole = pack(frame.write_csv().encode()) if pack else (tmp_path / "file").read_bytes()
     (tmp_path / "file").write_bytes(whole[: len(whole) * 9 // 10])
-    with pytest.raises(InputError, match=r"cut short|empty|line"):
+    with pytest.raises(InputError, match="cut short"):
         read(tmp_path / "file")
 
 

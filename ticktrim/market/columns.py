@@ -135,7 +135,7 @@ def _bare_book(table: Table, numeric: dict[int, str]) -> list[int]:
     if table.named or (sizes < 0).any() or not both[:, 0].any():
         return []
     ask, bid = prices[both[:, 0], 0].T
-    outward = (np.diff(prices, axis=1) * [1, -1] > 0).all(axis=2)[both[:, 1:]]
+    outward = (np.diff(prices, axis=1) * [1, -1] > 0)[both[:, 1:]].ravel()
     fits = np.concatenate([(ask >= bid) & (ask - bid < 0.1 * bid), outward])
     return positions if fits.mean() > 0.9 else []
 
@@ -145,7 +145,8 @@ def _take_book(table: Table, plan: Plan, vendor: Layout | None) -> None:
     prices = prices[(prices > 0) & np.isfinite(prices)]
     plan.names = book_names(len(plan.values) // len(FIELDS))
     plan.is_book, plan.layout = True, vendor or _book_layout(table, plan, prices)
-    if len(prices) and (prices % 1 == 0).mean() > 0.99 and np.median(prices) >= plan.layout.scaled_from:
+    whole = len(prices) and (prices % 1 == 0).mean() > 0.99 and np.median(prices) >= plan.layout.scaled_from
+    if whole or table.sample.dtypes[plan.values[0]].is_integer():
         plan.price_unit = plan.layout.price_unit
 
 

@@ -4,25 +4,23 @@ import io
 import re
 import shutil
 import tempfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 import databento_dbn as dbn
 import numpy as np
 import polars as pl
-import zstandard
 
 from ticktrim.errors import InputError
+from ticktrim.market.dbn import dbn_frames
 from ticktrim.market.layouts import FI2010_WIDTH
-from ticktrim.market.table import BATCH_ROWS, ROW, SAMPLE_ROWS, Table, made_up_names, open_bytes
+from ticktrim.market.table import BATCH_ROWS, ROW, SAMPLE_ROWS, UNPACKING_ERRORS, Table, made_up_names, open_bytes
 from ticktrim.market.text import text_table
 
-_DAMAGE = (pl.exceptions.PolarsError, dbn.DBNError, zstandard.ZstdError, zlib.error, OSError, EOFError)
+_DAMAGE = (pl.exceptions.PolarsError, dbn.DBNError, OSError, *UNPACKING_ERRORS)
 _NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive, an Excel workbook or an .npz: unpack it, or save it as CSV or .npy",
@@ -47,11 +45,12 @@ def open_table(path: Path) -> Iterator[Table]:
             elif head.startswith(np.lib.format.MAGIC_PREFIX):
                 yield _npy(path, _unpacked(path, cleanup))
             elif head.startswith(b"DBN") and head[3:4] < b"\t":  # the fourth byte is the version
-                yield _dbn(path, _scratch(cleanup))
+                names, frames = dbn_frames(path, cleanup.enter_context(open_bytes(path)))
+                yield _typed_table(path, names, frames, rows=path.stat().st_size // 64)
             elif b"\0" in head:
                 raise InputError(f"{path} is not market data: give CSV, Parquet, DBN, .npy or FI-2010 text")
             else:
-                yield _fi2010(path, head) or text_table(path, path)
+                yield _fi2010(path, head) or text_table(path)
     except _DAMAGE as error:
         if getattr(error, "errno", None):
             raise  # from the system: the file's content is not at fault
@@ -59,16 +58,12 @@ def open_table(path: Path) -> Iterator[Table]:
         raise InputError(f"{path} is damaged or cut short ({cause}): export or download it again") from None
 
 
-def _scratch(cleanup: ExitStack) -> Path:
-    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ticktrim-"))) / "data"
-
-
 def _unpacked(path: Path, cleanup: ExitStack) -> Path:
     """A plain file with the same content, for formats that are read by seeking."""
     with open_bytes(path) as file:
         if isinstance(file, io.BufferedReader):
             return path
-        copy = _scratch(cleanup)
+        copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ticktrim-"))) / "data"
         with copy.open("wb") as out:
             shutil.copyfileobj(file, out)
     return copy
@@ -140,32 +135,6 @@ def _typed_table(path: Path, names: Sequence[str] | None, frames: Iterator[pl.Da
     names = names if names and named else made_up_names(sample.width)
     table = Table(path, tuple(names), named, sample, numbers, batches, rows)
     return table
-
-
-def _dbn(path: Path, scratch: Path) -> Table:
-    """Databento's library writes the records as its own CSV, with symbols, whatever the DBN version."""
-    with open_bytes(path) as file:
-        schema = _dbn_schema(file)
-    if schema not in ("mbp-1", "mbp-10", "cmbp-1", "tbbo", "tcbbo") and "bbo-" not in schema:
-        kind = "Databento MBO order events" if schema == "mbo" else f"Databento {schema} records"
-        raise InputError(f"{path} holds {kind}, not book snapshots: export the MBP-10 or MBP-1 schema")
-    with open_bytes(path) as file, scratch.open("wb") as out:
-        transcoder = dbn.Transcoder(out, dbn.Encoding("csv"), dbn.Compression("none"), pretty_ts=False)
-        while chunk := file.read(1 << 20):
-            transcoder.write(chunk)
-        transcoder.flush()
-        if transcoder.buffer():
-            raise EOFError("its last record is incomplete")
-    return replace(text_table(path, scratch), row_word="decoded line")
-
-
-def _dbn_schema(file: BinaryIO) -> str:
-    decoder = dbn.DBNDecoder()
-    while chunk := file.read(1 << 16):
-        decoder.write(chunk)
-        for metadata in decoder.decode():
-            return str(getattr(metadata, "schema", None) or "mixed")
-    raise EOFError("its header is incomplete")
 
 
 def _fi2010(path: Path, head: bytes) -> Table | None:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ _ANY_LEVEL = _spellings(_SIDES, bare_price=True)
 _NUMBERED = _ANY_LEVEL + _spellings(_NUMBERED_SIDES, bare_price=False)
 
 
+@lru_cache(4096)
 def letters(name: str) -> str:
     return "".join(filter(str.isalpha, name.casefold()))
 
@@ -100,6 +102,7 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
+@lru_cache(4096)
 def book_cell(name: str) -> tuple[int | None, int] | None:
     """The level as the file numbers it, and the place in book.FIELDS. None if this is no book column."""
     levels = re.findall(r"\d+", name)

@@ -68,7 +68,7 @@ def _notation(cells: pl.Series, separator: str) -> Notation:
         other = "." if decimal == "," else ","
         millions = cells.str.contains(rf"^[-+]?\d{{1,3}}([{other}]\d{{3}}){{2,}}$").sum()
         marked = cells.filter(cells.str.contains(rf"^[-+]?[\d{other}]*[{decimal}]\d+([eE][-+]?\d+)?$"))
-        return int(millions + len(marked) - marked.str.contains(grouped(decimal)).sum())
+        return int(millions) + len(marked) - int(marked.str.contains(grouped(decimal)).sum())
 
     if separator == "," and not cells.str.contains(",", literal=True).any():
         return Notation(".", ",")

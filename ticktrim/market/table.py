@@ -1,6 +1,8 @@
 """What every file format gives the reader: named columns, a sample of rows, and all rows in batches."""
 
 import gzip
+import sys
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +10,15 @@ from typing import BinaryIO, cast
 
 import numpy as np
 import polars as pl
-import zstandard
 
 from ticktrim.errors import InputError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+UNPACKING_ERRORS = (zstd.ZstdError, zlib.error, EOFError)
 SAMPLE_ROWS = 256
 BATCH_ROWS = 1 << 16
 ROW = "row"  # a batch's extra column: where each row stands in the file
@@ -48,6 +55,6 @@ def open_bytes(path: Path) -> BinaryIO:
         magic = file.read(4)
     if magic.startswith(b"\x1f\x8b"):
         return cast(BinaryIO, gzip.open(path))
-    if magic == zstandard.FRAME_HEADER:
-        return zstandard.ZstdDecompressor().stream_reader(path.open("rb"), read_across_frames=True)
+    if magic == b"\x28\xb5\x2f\xfd":
+        return cast(BinaryIO, zstd.open(path))
     return path.open("rb")

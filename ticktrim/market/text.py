@@ -52,10 +52,8 @@ class _Dialect:
         )
 
 
-def text_table(path: Path, source: Path) -> Table:
-    """`source` holds the text; `path` is the name by which the user knows it."""
-    source = source.absolute()  # polars would take some relative names for addresses
-    lines, line_end = _first_lines(path, source)
+def text_table(path: Path) -> Table:
+    lines, line_end = _first_lines(path)
     separator = _separator(lines[:_DIALECT_LINES])
     rows = [_cells(line.removeprefix("# "), separator) for line in lines[:_DIALECT_LINES]]  # numpy writes '# '
     header, skipped = _header(path, rows)
@@ -68,7 +66,7 @@ def text_table(path: Path, source: Path) -> Table:
     if header and not named and not header[0]:
         names = ("", *made_up_names(dialect.width - 1))
 
-    with _placing_quotes(path, dialect, source):
+    with _placing_quotes(path, dialect):
         sample = dialect.scan(line_end.join(lines).encode()).drop(_SURPLUS).collect()
     if not (sample.to_series().str.strip_chars() != "").all(ignore_nulls=False):
         sample = sample.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
@@ -76,50 +74,50 @@ def text_table(path: Path, source: Path) -> Table:
 
     def batches(floats: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
         last, ends_empty = max([*floats, *stored]), False
-        for frame in _frames(table, dialect, notation, source, floats, stored):
+        for frame in _frames(table, dialect, notation, floats, stored):
             frame = _filled_lines(table, frame)
             ends_empty |= frame.get_column(str(last)).has_nulls()
             yield frame
         if ends_empty:
-            _check_short_lines(table, dialect, source, last + 1)
+            _check_short_lines(table, dialect, last + 1)
 
-    expected_rows = source.stat().st_size * len(lines) * 5 // (4 * sum(map(len, lines))) + len(lines)
+    expected_rows = path.stat().st_size * len(lines) * 5 // (4 * sum(map(len, lines))) + len(lines)
     table = Table(path, names, named, sample, numbers, batches, expected_rows, "line")
     return table
 
 
 def _frames(
-    table: Table, dialect: _Dialect, notation: Notation, source: Path, floats: Sequence[int], stored: Sequence[int]
+    table: Table, dialect: _Dialect, notation: Notation, floats: Sequence[int], stored: Sequence[int]
 ) -> Iterator[pl.DataFrame]:
     wanted, done = [*map(str, [*floats, *stored]), _SURPLUS], 0
     if notation.decimal == ".":
         try:
-            for frame in dialect.scan(source, floats).select(wanted).collect_batches():
+            for frame in dialect.scan(table.path, floats).select(wanted).collect_batches():
                 yield frame.with_row_index(ROW, dialect.skipped + done + 1)
                 done += len(frame)
             return
         except pl.exceptions.ComputeError:
             pass  # Some cell is not a plain number. The slower way tidies it, or says where it is.
-    rest = dialect.scan(source).select(wanted).with_row_index(ROW, dialect.skipped + 1).slice(done)
-    with _placing_quotes(table.path, dialect, source):
+    rest = dialect.scan(table.path).select(wanted).with_row_index(ROW, dialect.skipped + 1).slice(done)
+    with _placing_quotes(table.path, dialect):
         for frame in rest.collect_batches():
             yield _parsed(table, frame, floats, notation)
 
 
 @contextmanager
-def _placing_quotes(path: Path, dialect: _Dialect, source: Path) -> Iterator[None]:
+def _placing_quotes(path: Path, dialect: _Dialect) -> Iterator[None]:
     """polars does not say on which line a stray quote stands."""
     try:
         yield
     except pl.exceptions.ComputeError:
-        unpaired = dialect.lines(source).filter(pl.col("line").str.count_matches('"') % 2 == 1)
+        unpaired = dialect.lines(path).filter(pl.col("line").str.count_matches('"') % 2 == 1)
         for row in unpaired.head(1).collect()[ROW]:
             raise InputError(f"{path}, line {row}: a quote is never closed: close it or remove it") from None
         raise
 
 
-def _first_lines(path: Path, source: Path) -> tuple[list[str], str]:
-    with open_bytes(source) as file:
+def _first_lines(path: Path) -> tuple[list[str], str]:
+    with open_bytes(path) as file:
         head = file.read(_HEAD_BYTES)
     line_end = "\n" if b"\n" in head else "\r"
     lines = head.decode("utf-8-sig", errors="replace").split(line_end)
@@ -197,10 +195,10 @@ def _filled_lines(table: Table, frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(pl.any_horizontal(pl.col(pl.Float64).is_not_null(), texts))
 
 
-def _check_short_lines(table: Table, dialect: _Dialect, source: Path, needed: int) -> None:
+def _check_short_lines(table: Table, dialect: _Dialect, needed: int) -> None:
     """polars fills a short line with empty cells, which would pass for empty levels or a missing label."""
     line = pl.col("line")
-    counted = dialect.lines(source).with_columns(cells=line.str.count_matches(dialect.separator, literal=True) + 1)
+    counted = dialect.lines(table.path).with_columns(cells=line.str.count_matches(dialect.separator, literal=True) + 1)
     short = counted.filter(pl.col("cells") < needed, line.str.contains(r"\d")).select(ROW, "cells")
     for row, cells in short.head(1).collect().rows():
         raise InputError(

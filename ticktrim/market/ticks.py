@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from string import digits
 from typing import NamedTuple
@@ -127,6 +127,7 @@ def _misnumbered(names: Sequence[str]) -> bool:
     return numbers != sorted(numbers)
 
 
+@lru_cache(4096)
 def name_key(name: str) -> str:
     """Column names that differ only in letter case, spaces or underscores are the same name."""
     return "".join(name.casefold().replace("_", " ").split())

@@ -71,11 +71,16 @@ async def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[s
     """The server's own code, called here with a pause and the catch-up between ticks."""
     scheduler = Scheduler()
     core = Core(warmed(case.model.read_bytes(), case.name), Limits(1 << 22, 1, 2, 1 << 30, 60), scheduler)
-    session, symbol, stream, rows = Session(core), core.open_symbol(), core.model.stream(), case.windows[:, -1]
+    session, symbol, stream, rows = (
+        Session(core),
+        core.open_symbol(),
+        core.model.stream(),
+        [window[-1].tobytes() for window in case.windows],
+    )
     steps: dict[str, Callable[[int], object]] = {
-        "decode": lambda i: np.frombuffer(PackedTick.FromString(messages[i]).floats, np.float32),
-        "model": lambda i: stream.push(rows[i]),
-        "checked model": lambda i: core.push(symbol, rows[i], 0, 0),
+        "decode": lambda i: PackedTick.FromString(messages[i]).floats,
+        "model": lambda i: stream.push_bytes(rows[i], False),
+        "checked model": lambda i: core.push(symbol, rows[i], False, 0, 0),
         "metrics": lambda i: core.answered(perf_counter_ns(), 0),
         "all": lambda i: session.answer(messages[i]),
         "nothing": lambda i: None,

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from grpc.aio import EOF, ServicerContext
+from grpc.aio import EOF, InternalError, ServicerContext
 
 from ticktrim.server.core import Core
 from ticktrim.server.limits import Refusal
@@ -37,5 +37,7 @@ async def converse(core: Core, context: ServicerContext, answer: Callable[[bytes
             finally:
                 core.writing -= 1
             idle.resume()
+    except InternalError:
+        pass  # the client left while its reply was on the way
     finally:
         core.streams -= 1

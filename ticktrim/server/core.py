@@ -12,7 +12,9 @@ import numpy as np
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 
-from ticktrim.engine.checks import SignalError, as_numbers
+from ticktrim.arrays import as_numbers
+from ticktrim.bundle.manifest import Calls
+from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
 from ticktrim.engine.scheduler import Scheduler
 from ticktrim.errors import InputError
@@ -21,7 +23,7 @@ from ticktrim.server import host
 from ticktrim.server.idle import Idle
 from ticktrim.server.limits import Limits, Refusal
 from ticktrim.server.metrics import GAP, OUT_OF_RANGE, RESTARTED, Metrics
-from ticktrim.server.ranges import far_bounds, is_far
+from ticktrim.server.ranges import Ranges
 from ticktrim.server.swap import Rebuild
 from ticktrim.server.symbol import Symbol
 from ticktrim.wire import codec
@@ -38,18 +40,19 @@ class Core:
         self.limits = limits
         self.budget_us: float | None = None
         self.metrics = Metrics()
-        self.idle = Idle(scheduler, self.metrics)
+        self.idle = Idle(scheduler, self.metrics, self._touch, stay_hot)
         self.symbols: dict[Symbol, None] = {}
         self.streams = 0
         self.writing = 0  # replies that a client has yet to make room for
         self.draining = False
         self.make_room: Callable[[], None] | None = None
         self.describe_control: Callable[[], pb.Control] | None = None
-        self._scheduler, self._stay_hot = scheduler, stay_hot
-        self._bounds: np.ndarray | None = None
+        self._scheduler = scheduler
+        self._ranges: Ranges | None = None
         self._rebuild: Rebuild | None = None
         self._swapping = asyncio.Lock()
-        self._newest: Symbol | np.ndarray | None = None
+        self._newest: Symbol | tuple[bytes, bool] | None = None  # a window is its values and `doubles`
+        self._calls: Calls = "stream"  # the newest call's kind
         self._adopt(model)
         self.registry = CollectorRegistry()
         for collector in (self, self.metrics, ProcessCollector(registry=None)):
@@ -57,31 +60,29 @@ class Core:
 
     # Ticks
 
-    def push(self, symbol: Symbol, row: np.ndarray, sequence: int, event_time_ns: int) -> np.ndarray | None:
-        """The signal, or None while the window fills. Sets `symbol.flags`."""
-        flags = 0
+    def push(self, symbol: Symbol, row: bytes, doubles: bool, sequence: int, event_time_ns: int) -> bytes | None:
+        """The float32 signal for one whole row, or None while the window fills. Sets `symbol.flags`."""
+        flags, stream, overflow = 0, symbol.stream, None
         if symbol.sequence and sequence != symbol.sequence + 1:
             symbol.check_order(sequence)
             flags = GAP
-        stream = symbol.stream
-        overflow = None
         try:
-            if event_time_ns - symbol.event_time_ns > self._break_ns and event_time_ns and symbol.event_time_ns:
-                as_numbers(row, row.dtype, row.shape, "the tick")  # a refused tick must restart nothing
+            if event_time_ns and symbol.event_time_ns and abs(event_time_ns - symbol.event_time_ns) > self._break_ns:
+                self.rows(row, doubles)  # a refused tick must restart nothing
                 stream.reset()
                 symbol.restarts += 1
                 flags |= RESTARTED
-            signal = stream.push(row)
+            signal = stream.push_bytes(row, doubles)
         except InputError as error:
             raise Refusal("not_finite", str(error)) from None
         except SignalError as error:
             overflow = str(error)
-        if self._bounds is not None and is_far(row, self._bounds):
+        if self._ranges is not None and self._ranges.is_far(row, doubles):
             flags |= OUT_OF_RANGE
         if flags:
             self.metrics.count_flags(flags)
         symbol.sequence, symbol.event_time_ns, symbol.flags = sequence, event_time_ns, flags
-        self._newest = symbol
+        self._newest, self._calls = symbol, "stream"
         self._scheduler.add(stream)
         if self._rebuild is not None:
             self._rebuild.stale[symbol] = None
@@ -89,25 +90,31 @@ class Core:
             raise Refusal("signal_not_finite", overflow)
         return signal
 
-    def predict(self, window: np.ndarray, model: Model) -> tuple[np.ndarray, int]:
-        """The signal, and the flags of the window's newest tick."""
+    def predict(self, window: bytes, doubles: bool, model: Model) -> tuple[bytes, int]:
+        """The float32 signal for one whole window, and the flags of its newest tick."""
         try:
-            signal = model.predict(window)
+            signal = model.predict_bytes(window, doubles)
         except InputError as error:
             raise Refusal("not_finite", str(error)) from None
         except SignalError as error:
             raise Refusal("signal_not_finite", str(error)) from None
-        self._newest = window
-        if self._bounds is not None and is_far(window[-1], self._bounds):
+        self._newest, self._calls = (window, doubles), "window"
+        if self._ranges is not None and self._ranges.is_far(window, doubles):
             self.metrics.count_flags(OUT_OF_RANGE)
             return signal, OUT_OF_RANGE
         return signal, 0
 
-    def prime(self, symbol: Symbol, rows: np.ndarray, sequence: int, event_time_ns: int) -> None:
+    def rows(self, values: bytes, doubles: bool) -> np.ndarray:
+        """Whole rows as the model takes them, or a refusal."""
+        signature = self.model.signature
+        given = np.frombuffer(values, np.float64 if doubles else np.float32).reshape(-1, signature.features)
         try:
-            symbol.stream.prime(rows)
+            return as_numbers(given, np.dtype(signature.dtype), given.shape, "the input")
         except InputError as error:
             raise Refusal("not_finite", str(error)) from None
+
+    def prime(self, symbol: Symbol, rows: np.ndarray, sequence: int, event_time_ns: int) -> None:
+        symbol.stream.prime(rows)
         symbol.sequence, symbol.event_time_ns = sequence, event_time_ns
         symbol.restarts += 1
         self.metrics.actions["prime"] += 1
@@ -160,14 +167,16 @@ class Core:
         self.metrics.set_budget(budget_us)
 
     def set_ranges(self, low: Sequence[float], high: Sequence[float]) -> None:
-        self._bounds = far_bounds(low, high)
+        if not len(low) == len(high) == self.model.signature.features:
+            raise InputError("the bundle's input ranges do not fit its model: rerun compress")
+        self._ranges = Ranges(low, high)
 
     def sample_window(self) -> np.ndarray | None:
         """A copy of the newest full window, unless it has been sampled already."""
         newest, self._newest = self._newest, None
         if isinstance(newest, Symbol):
             return newest.stream.ticks() if newest.stream.seen >= self.model.signature.window else None
-        return None if newest is None else newest.astype(self.model.signature.dtype)
+        return None if newest is None else self.rows(*newest).copy()
 
     async def load(self, model: bytes) -> Model:
         """Builds and warms a model on a helper thread."""
@@ -216,7 +225,14 @@ class Core:
         self.signal_head = codec.signal_head(model.version, math.prod(signature.signal_shape))
         self._state_bytes = model.state_bytes
         self._break_ns = round((signature.meaning.break_s or 1e12) * 1e9)
-        self.idle.touch = model.touch if self._stay_hot else None
+        self._made_up = codec.encode_tick("A", 1, np.zeros(signature.features), 1, 1)
+
+    def _touch(self) -> None:
+        """Runs what an answer would, and changes nothing."""
+        row = codec.PackedTick.FromString(self._made_up).doubles
+        self.model.touch(self._calls)
+        if self._ranges is not None:
+            self._ranges.is_far(row, True)
 
     async def keep_house(self) -> None:
         """Measures the loop and collects garbage, for ever, and always between ticks."""

@@ -10,6 +10,12 @@ from ticktrim.server.metrics import Metrics
 
 LONGEST_WAIT_S = 0.001  # ticks that never let up still leave a swap one turn this often
 
+# A core that sleeps for a few milliseconds wakes with empty caches, and the ticks that follow such gaps are
+# the p99. So for a while after each tick it is woken often, for a small share of its time.
+NAP_S = 0.001
+WARM_S = 0.1
+WARM_SHARE = 0.05
+
 
 class Idle:
     """Runs one slice, lets the loop answer whatever has arrived, and runs the next.
@@ -17,41 +23,56 @@ class Idle:
     A service sets `replying` when it has a reply, and calls `resume` once that has left.
     """
 
-    def __init__(self, scheduler: Scheduler, metrics: Metrics) -> None:
-        self.scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, metrics: Metrics, touch: Callable[[], None], stay_hot: bool) -> None:
         self.replying = False
         self.job: Callable[[float], None] | None = None  # takes the seconds since its last turn
-        self.touch: Callable[[], None] | None = None  # keeps caches hot when nothing else is left
-        self._metrics = metrics
-        self._soon = asyncio.get_running_loop().call_soon
-        self._running = False
+        self._scheduler, self._metrics, self._touch, self._stay_hot = scheduler, metrics, touch, stay_hot
+        self._loop = asyncio.get_running_loop()
+        self._running = self._napping = False
         self._turn_s = 0.0
         self._spun_at = -1  # the tick count at the last turn, if that turn only kept hot
+        self._napped_at = 0  # the tick count when the last nap ended
+        self._warm_until_s = 0.0
 
     def resume(self) -> None:
         self.replying = False
         if not self._running:
             self._running = True
-            self._soon(self._turn)
+            self._loop.call_soon(self._turn)
 
     def _turn(self) -> None:
         self._running = False
         away_s = perf_counter() - self._turn_s
         if self.replying and (self.job is None or away_s < LONGEST_WAIT_S):
             return
-        more = self.scheduler.run_slice()
+        more = self._scheduler.run_slice()
         spun_at, self._spun_at = self._spun_at, -1
         if self.job is not None:
             self.job(away_s)
-        elif not more:
-            if self.touch is None:
-                return
-            self.touch()
+        elif not more and self._stay_hot:
+            self._touch()
             os.sched_yield()  # gRPC's threads share this core
             self._spun_at = self._metrics.ticks
             if spun_at == self._spun_at:
                 self._metrics.spun_s += perf_counter() - self._turn_s
+        elif not more:
+            if not self._napping and self._napped_at != self._metrics.ticks:
+                self._nap()
+            return
         self._turn_s = perf_counter()
         self._running = True
         # A tick that came during this slice needs two rounds of the loop to reach its handler.
-        self._soon(self._soon, self._turn)
+        self._loop.call_soon(self._loop.call_soon, self._turn)
+
+    def _nap(self) -> None:
+        start_s, pause_s = perf_counter(), NAP_S
+        if self._napped_at != self._metrics.ticks:
+            self._napped_at, self._warm_until_s = self._metrics.ticks, start_s + WARM_S
+        elif not self._running:
+            self._touch()
+            touch_s = perf_counter() - start_s
+            self._metrics.spun_s += touch_s
+            pause_s = max(NAP_S, touch_s / WARM_SHARE)
+        self._napping = start_s < self._warm_until_s
+        if self._napping:
+            self._loop.call_later(pause_s, self._nap)

@@ -11,8 +11,6 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from grpc.aio import ServicerContext
 
-from ticktrim.engine.checks import as_numbers
-from ticktrim.errors import InputError
 from ticktrim.server import tensors
 from ticktrim.server.calls import converse, refuse
 from ticktrim.server.core import Core
@@ -29,6 +27,7 @@ class Inference:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._signature = core.model.signature  # a swap keeps every name and shape
+        self._doubles = self._signature.dtype == "float64"
         self._sequences = Sequences(core)
         self._release = version("ticktrim")
 
@@ -159,7 +158,7 @@ class Inference:
                 if signals:  # each window of a batch is a tick of its own, and others get their turn between
                     await asyncio.sleep(0)
                     received_ns = perf_counter_ns()
-                signal, window_flags = core.predict(window, model)
+                signal, window_flags = core.predict(window.tobytes(), self._doubles, model)
                 signals.append(signal)
                 flags |= window_flags
                 latency_ns = core.answered(received_ns, send_time_ns)
@@ -173,7 +172,7 @@ class Inference:
 
     def _step(
         self, rows: np.ndarray, parameters: dict[str, Any], owner: set[SequenceId] | None
-    ) -> tuple[np.ndarray | None, int]:
+    ) -> tuple[bytes | None, int]:
         """One call of a sequence: a tick, or history whose last row is answered."""
         core, key, starts = self._core, parameters["sequence_id"], parameters.get("sequence_start")
         if type(key) is str:
@@ -184,10 +183,7 @@ class Inference:
         if not starts and 1 < len(rows) < self._signature.window:
             raise Refusal("shape", f"{len(rows)} ticks came at once: send history with sequence_start")
         if starts or len(rows) > 1:
-            try:  # before anything is replaced
-                as_numbers(rows, rows.dtype, rows.shape, "the input")
-            except InputError as error:
-                raise Refusal("not_finite", str(error)) from None
+            core.rows(rows.tobytes(), self._doubles)  # refuses bad ones before anything is replaced
         if starts:
             self._sequences.start(key)
         symbol = self._sequences.use(key, owner)
@@ -195,7 +191,7 @@ class Inference:
             if len(rows) > 1:
                 symbol.check_order(number)
                 core.prime(symbol, rows[:-1], symbol.sequence, 0)
-            return core.push(symbol, rows[-1], number, event_time_ns), symbol.flags
+            return core.push(symbol, rows[-1].tobytes(), self._doubles, number, event_time_ns), symbol.flags
         finally:
             if parameters.get("sequence_end"):
                 self._sequences.end(key)

@@ -5,7 +5,6 @@ from time import perf_counter_ns
 from typing import Any
 
 import grpc
-import numpy as np
 from google.protobuf.message import DecodeError
 from grpc.aio import ServicerContext
 
@@ -18,7 +17,6 @@ from ticktrim.wire import codec
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import LATENCY_TAG, SEQUENCE_TAG, reply_head, reply_tail
 
-_FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 _parse_tick = codec.PackedTick.FromString
 _FLAGGED = [  # the encoded fields of each set of flags
     pb.Reply(**{name: bool(flags & bit) for name, bit in FLAGS.items()}).SerializeToString()  # type: ignore[arg-type]
@@ -32,8 +30,10 @@ class Session:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._symbols: dict[str, Symbol] = {}
-        self._window, self._features = core.model.signature.window, core.model.signature.features
-        self._takes_floats = core.model.signature.dtype == "float32"
+        signature = core.model.signature
+        self._window, self._features = signature.window, signature.features
+        self._row_bytes = (4 * signature.features if signature.dtype == "float32" else -1, 8 * signature.features)
+        self._window_symbol, self._window_head = "", b""  # of the last window call
 
     def answer(self, message: bytes) -> bytes:
         received_ns = perf_counter_ns()
@@ -42,54 +42,49 @@ class Session:
         except DecodeError:
             return self._refused(codec.PackedTick(), _malformed("Tick"))
         try:
-            symbol = self._symbols.get(tick.symbol)
-            if symbol is None or tick.action:
-                return self._act(tick, received_ns)
-            return self._push(symbol, tick, received_ns)
+            if not (action := tick.action) and (symbol := self._symbols.get(tick.symbol)):
+                return self._push(symbol, tick, received_ns)
+            return self.predict(tick, received_ns) if action == pb.ACTION_WINDOW else self._act(tick, received_ns)
         except Refusal as refusal:
             return self._refused(tick, refusal)
 
     def _push(self, symbol: Symbol, tick: Any, received_ns: int) -> bytes:
-        core, row, sequence = self._core, self._values(tick), tick.sequence
-        if len(row) != self._features:
-            raise Refusal("shape", f"the tick has {len(row)} values and the model takes {self._features}")
-        signal = core.push(symbol, row, sequence, tick.event_time_ns)
+        core, sequence, (row, doubles) = self._core, tick.sequence, self._values(tick, 1)
+        signal = core.push(symbol, row, doubles, sequence, tick.event_time_ns)
         if signal is None:
             body = pb.Reply(status=pb.STATUS_WARMING_UP, version=core.model.version).SerializeToString()
         else:
-            body = core.signal_head + signal.tobytes()
+            body = core.signal_head + signal
         tail = reply_tail(SEQUENCE_TAG, sequence, LATENCY_TAG, core.answered(received_ns, tick.send_time_ns))
         return symbol.head + body + _FLAGGED[symbol.flags] + tail
 
-    def _values(self, tick: Any) -> np.ndarray:
+    def predict(self, tick: Any, received_ns: int) -> bytes:
+        core, name = self._core, tick.symbol
+        if name != self._window_symbol:
+            if name:
+                check_symbol(name)
+            self._window_symbol, self._window_head = name, reply_head(name)
+        signal, flags = core.predict(*self._values(tick, self._window), core.model)
+        tail = reply_tail(SEQUENCE_TAG, tick.sequence, LATENCY_TAG, core.answered(received_ns, tick.send_time_ns))
+        return self._window_head + core.signal_head + signal + _FLAGGED[flags] + tail
+
+    def _values(self, tick: Any, rows: int | None) -> tuple[bytes, bool]:
+        """This many whole rows, or any number of them, and whether they are doubles."""
         floats, doubles = tick.floats, tick.doubles
-        if floats and (doubles or not self._takes_floats):
+        values, wide = doubles or floats, not floats
+        row_bytes = self._row_bytes[wide]
+        if row_bytes < 0 or (floats and doubles):
             cause = "the message has both floats and doubles" if doubles else "floats would round raw prices"
             raise Refusal("dtype", f"{cause}: send only doubles")
-        try:
-            return np.frombuffer(floats, _FLOAT32) if floats else np.frombuffer(doubles, _FLOAT64)
-        except ValueError:
-            raise _malformed("list of numbers") from None
-
-    def predict(self, tick: Any, received_ns: int) -> bytes:
-        core, values = self._core, self._values(tick)
-        if tick.symbol:
-            check_symbol(tick.symbol)
-        if len(values) != self._window * self._features:
-            raise Refusal(
-                "shape",
-                f"the window has {len(values)} values and the model takes {self._window} rows of {self._features}",
-            )
-        signal, flags = core.predict(values.reshape(self._window, self._features), core.model)
-        body = reply_head(tick.symbol) + core.signal_head + signal.tobytes() + _FLAGGED[flags]
-        latency_ns = core.answered(received_ns, tick.send_time_ns)
-        return body + reply_tail(SEQUENCE_TAG, tick.sequence, LATENCY_TAG, latency_ns)
+        if len(values) != (rows or len(values) // row_bytes or 1) * row_bytes:
+            what, wanted = {1: ("tick", ""), None: ("history", "rows of ")}.get(rows, ("window", f"{rows} rows of "))
+            count = len(values) / (8 if wide else 4)
+            raise Refusal("shape", f"the {what} has {count:.10g} values and the model takes {wanted}{self._features}")
+        return values, wide
 
     def _act(self, tick: Any, received_ns: int) -> bytes:
-        """Everything but a known symbol's next tick."""
+        """A symbol's first tick, a priming or a reset."""
         core, name = self._core, tick.symbol
-        if tick.action == pb.ACTION_WINDOW:
-            return self.predict(tick, received_ns)
         check_symbol(name)
         if tick.action == pb.ACTION_RESET:
             if tick.floats or tick.doubles:
@@ -107,10 +102,7 @@ class Session:
         try:
             if tick.action == pb.ACTION_PUSH:
                 return self._push(symbol, tick, received_ns)
-            values = self._values(tick)
-            if not len(values) or len(values) % self._features:
-                raise Refusal("shape", f"the history has {len(values)} values: give rows of {self._features}")
-            core.prime(symbol, values.reshape(-1, self._features), tick.sequence, tick.event_time_ns)
+            core.prime(symbol, core.rows(*self._values(tick, None)), tick.sequence, tick.event_time_ns)
             return self._done(tick)
         finally:
             if not known and not symbol.stream.seen:  # refused messages must not use up room

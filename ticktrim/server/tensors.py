@@ -52,7 +52,7 @@ def read_windows(request: oip.ModelInferRequest, signature: Signature) -> np.nda
         raise wrong_shape(request, signature)
     if windows.shape[2] != signature.features:
         raise wrong_shape(request, signature)
-    return np.ascontiguousarray(windows)
+    return windows
 
 
 def wrong_shape(request: oip.ModelInferRequest, signature: Signature) -> Refusal:

@@ -1,0 +1,130 @@
+"""Over gRPC: stream against window calls, sliced against unsliced catch-up, and what staying hot buys.
+
+make build/peers/load && python -m benchmarks.serving [SCALE]
+"""
+
+import os
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.peers.load import Calls, compiled
+from benchmarks.publish import publish, real_data, table
+from benchmarks.shapes import lstm_shape
+from tests.server.harness import serving
+from tests.server.talk import connect, describe, random_rows
+from ticktrim.client.pacing import poisson_s
+from ticktrim.wire import signals_pb2 as pb
+from ticktrim.wire.codec import STREAM, PackedReply, encode_tick
+
+ROUNDS = 5
+SERVERS = {"default": [], "unsliced": ["--slice", "off"], "hot": ["--stay-hot"]}
+
+
+@dataclass(frozen=True)
+class Setting:
+    server: str = "default"
+    action: int = pb.ACTION_PUSH
+    symbols: int = 1
+    gap_s: float | None = None  # Poisson arrivals if None
+
+
+BUSY = {
+    "window calls": Setting(action=pb.ACTION_WINDOW),
+    "stream calls": Setting(),
+    "stream calls, `--slice off`": Setting("unsliced"),
+    "stream calls, `--stay-hot`": Setting("hot"),
+    "stream calls, 500 symbols": Setting(symbols=500),
+}
+QUIET = {"default": Setting(gap_s=0.02), "`--stay-hot`": Setting("hot", gap_s=0.02)}
+
+
+def _send(served, model, setting, due_s, seed):
+    """Tick latencies and round trips in µs. Symbols are primed first, with time to catch up."""
+    rows = random_rows(model.window + len(due_s), model.features, seed)
+    history = rows[: model.window]
+    messages = [encode_tick(f"S{i}", 0, history, action=pb.ACTION_PRIME) for i in range(setting.symbols)]
+    length = model.window if setting.action == pb.ACTION_WINDOW else 1
+    for i in range(len(due_s)):
+        messages.append(encode_tick(f"S{i % setting.symbols}", 0, rows[i : i + length], action=setting.action))
+    lead_s = 0.1 + 0.003 * setting.symbols
+    served.process.send_signal(signal.SIGCONT)
+    round_trip_us, replies = compiled(
+        Calls(served.address, STREAM, messages), np.concatenate([np.zeros(setting.symbols), lead_s + due_s])
+    )
+    served.process.send_signal(signal.SIGSTOP)  # the servers share a core, and one of them spins
+    replies = [PackedReply.FromString(reply) for reply in replies[setting.symbols :]]
+    assert all(reply.status == pb.STATUS_OK for reply in replies)
+    return np.array([reply.latency_ns / 1e3 for reply in replies]), round_trip_us[setting.symbols :]
+
+
+def measure(path, settings, rate_hz, scale):
+    """Per setting: tick latency p50 and p99, round trip p50 and p99, and the ticks per second of a flood.
+
+    The settings take turns over the same arrivals. Each percentile is the median over the rounds.
+    """
+    cores = sorted(os.sched_getaffinity(0))
+    with ExitStack() as stack:
+        servers = {}
+        for name in {setting.server for setting in settings.values()}:
+            servers[name] = served = stack.enter_context(serving(path, "--cpu", cores[-1], *SERVERS[name]))
+            with connect(served.address) as channel:
+                model = describe(channel)
+            stack.callback(served.process.send_signal, signal.SIGCONT)
+            served.process.send_signal(signal.SIGSTOP)
+        stack.callback(os.sched_setaffinity, 0, cores)
+        os.sched_setaffinity(0, cores[:1])
+        rounds = {label: [] for label in settings}
+        for seed in range(ROUNDS):
+            for label, setting in settings.items():
+                due_s = poisson_s(round(1500 * scale), rate_hz, seed)
+                if setting.gap_s:
+                    due_s = np.arange(round(100 * scale)) * setting.gap_s
+                times = _send(servers[setting.server], model, setting, due_s, seed)
+                rounds[label].append(np.percentile(times, [50, 99], axis=1).T.ravel())
+        figures = {}
+        for label, setting in settings.items():
+            flood_us = _send(servers[setting.server], model, setting, np.zeros(round(3000 * scale)), 0)[1]
+            figures[label] = (*np.median(rounds[label], axis=0), len(flood_us) / flood_us[-1] * 1e6)
+    return figures
+
+
+def _pair(p50, p99):
+    return f"{p50:.1f} / {p99:.0f}" if p50 < 100 else f"{p50:.0f} / {p99:.0f}"
+
+
+def main(scale=1.0):
+    busy, quiet, targets = [], [], []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "b.onnx").write_bytes(lstm_shape("B"))
+        sliced = {label: BUSY[label] for label in ("stream calls", "stream calls, `--slice off`")}
+        cases = {
+            "lstm": (real_data() / "models/lstm.onnx", BUSY | QUIET, 1000),
+            "deeplob": (real_data() / "models/deeplob.onnx", BUSY | QUIET, 1000),
+            "LSTM B at 500 ticks/s": (Path(folder, "b.onnx"), sliced, 500),
+        }
+        for name, (path, settings, rate_hz) in cases.items():
+            figures = measure(path, settings, rate_hz, scale * rate_hz / 1000)
+            for label, (*times, sustained_hz) in figures.items():
+                row = [name, label, _pair(*times[:2]), _pair(*times[2:])]
+                quiet.append(row) if label in QUIET else busy.append([*row, f"{sustained_hz:,.0f}"])
+            if "window calls" in figures:
+                ratio = figures["window calls"][1] / figures["stream calls"][1]
+                verdict = "met" if ratio >= 4 else "**missed**"
+                targets.append([name, "tick-latency p99, window ÷ stream", f"{ratio:.1f}", "at least 4", verdict])
+            ratio = figures["stream calls"][3] / figures["stream calls, `--slice off`"][3]
+            verdict = ["at most 0.8", "met" if ratio <= 0.8 else "**missed**"] if name == "lstm" else ["", ""]
+            targets.append([name, "round-trip p99, sliced ÷ unsliced", f"{ratio:.2f}", *verdict])
+    header = ["model", "setting", "tick latency p50 / p99, µs", "round trip p50 / p99, µs"]
+    publish("serving.md", "calls", table([*header, "sustained ticks/s"], busy))
+    publish("serving.md", "targets", table(["model", "ratio", "measured", "target", ""], targets))
+    publish("serving.md", "quiet", table(header, quiet))
+
+
+if __name__ == "__main__":
+    main(*map(float, sys.argv[1:]))

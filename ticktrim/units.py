@@ -1,6 +1,7 @@
-"""Durations as people type and read them."""
+"""Durations and tables as people type and read them."""
 
 import re
+from collections.abc import Sequence
 
 from ticktrim.errors import InputError
 
@@ -21,3 +22,9 @@ def format_us(duration_us: float) -> str:
     if duration_us >= 1e4:
         return f"{duration_us / 1e3:.1f} ms"
     return f"{duration_us:.{1 if duration_us < 100 else 0}f} µs"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A plain-text table."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

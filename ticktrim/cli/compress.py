@@ -2,15 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from ticktrim.cli.data import BreakOption, ColumnsOption, DataOption, read_data
-from ticktrim.units import format_us, parse_duration_us
-
-if TYPE_CHECKING:
-    from ticktrim.compression.outcome import Outcome
+from ticktrim.units import parse_duration_us
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="The dense ONNX model.", show_default=False)]
 MoreData = Annotated[list[str] | None, typer.Argument(hidden=True)]  # what the shell makes of `--data day*.csv`
@@ -53,6 +50,7 @@ def compress(
     """Prune and quantize a model until it fits a latency budget on this machine."""
     budget_us = None if budget is None else parse_duration_us(budget)
     from ticktrim.compression import pipeline
+    from ticktrim.compression.summary import ladder_table, layer_table, verdict
 
     outcome = pipeline.compress(
         model,
@@ -81,39 +79,3 @@ def compress(
 
 def say(step: str) -> None:
     print(step, file=sys.stderr, flush=True)
-
-
-def aligned(rows: list[tuple[str, ...]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def layer_table(outcome: "Outcome") -> str:
-    rows = [("layer", "width", "precision", "why")]
-    for row in outcome.layers:
-        precision = f"{row.precision} int8" if row.precision in ("static", "dynamic") else row.precision or ""
-        kind = "ticks" if row.kind == "history" else row.kind
-        rows.append((row.layer, f"{row.dense_width} -> {row.width} {kind}", precision, row.reason))
-    return aligned(rows)  # type: ignore[arg-type]
-
-
-def ladder_table(outcome: "Outcome") -> str:
-    manifest = outcome.manifest
-    rows: list[tuple[str, ...]] = [("model", "version", "tick p50", "tick p99", "fidelity", "on test rows")]
-    for rung in (manifest.dense, *manifest.ladder):
-        times = format_us(rung.latency.p50_us), format_us(rung.latency.p99_us)
-        rows.append((rung.file, rung.version, *times, f"{rung.fidelity:.4f}", f"{rung.test_fidelity:.4f}"))
-    return aligned(rows)
-
-
-def verdict(outcome: "Outcome") -> str:
-    manifest = outcome.manifest
-    lines = [
-        *outcome.notes,
-        f"Tick-latency p99 is {format_us(manifest.model.latency.p99_us)} against a budget of "
-        f"{format_us(manifest.budget_us)}, for {manifest.calls} calls at {manifest.rate_hz:g} ticks/s. "
-        f"Speed-up {outcome.speedup:.2f}×, fidelity {manifest.model.test_fidelity:.4f} on test rows.",
-    ]
-    if outcome.recorded:
-        lines.append(f"At the data's recorded spacing, p99 is {format_us(outcome.recorded.p99_us)}.")
-    return "\n".join(lines)

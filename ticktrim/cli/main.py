@@ -5,6 +5,7 @@ import sys
 import typer
 
 from ticktrim.cli.compress import compress
+from ticktrim.cli.demo import demo
 from ticktrim.cli.inspect import inspect
 from ticktrim.cli.operate import pin, status, unpin
 from ticktrim.cli.replay import replay
@@ -29,6 +30,7 @@ def _root() -> None:
 
 app.command()(train)
 app.command()(inspect)
+app.command()(demo)
 app.command()(sweep)
 app.command()(compress)
 app.command()(serve)

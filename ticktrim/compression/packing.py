@@ -8,7 +8,7 @@ import numpy as np
 from ticktrim.bundle import store
 from ticktrim.bundle.manifest import FORMAT_VERSION, Manifest
 from ticktrim.compression.goal import Verdict
-from ticktrim.compression.rehearsal import VERDICT_TICKS, Rehearsal
+from ticktrim.compression.rehearsal import Rehearsal
 from ticktrim.compression.samples import Sample, evenly
 from ticktrim.compression.study import Study
 from ticktrim.compression.workshop import Candidate
@@ -31,7 +31,7 @@ def pack(
     """Times the other rungs and scores every rung on the test rows."""
     goal = rehearsal.goal
     others = [rung for rung in ladder if rung is not chosen]
-    timed = rehearsal.latencies([rung.model for rung in others], VERDICT_TICKS // 2)
+    timed = rehearsal.latencies([rung.model for rung in others])
     latencies = {chosen: verdict.model, **dict(zip(others, timed, strict=True))}
     names = {rung: store.MODEL if rung is chosen else f"rung-{i}.onnx" for i, rung in enumerate(ladder)}
     low, high = study.input_ranges()

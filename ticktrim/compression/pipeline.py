@@ -19,7 +19,7 @@ from ticktrim.compression.outcome import Outcome
 from ticktrim.compression.packing import calibration_file, pack
 from ticktrim.compression.precision import Mode
 from ticktrim.compression.pruner import CALIBRATION_WINDOWS, Pruner
-from ticktrim.compression.rehearsal import VERDICT_TICKS, rehearsing
+from ticktrim.compression.rehearsal import rehearsing
 from ticktrim.compression.samples import Sample, predictions
 from ticktrim.compression.search import Allocation
 from ticktrim.compression.sensitivity import allocation_curves
@@ -95,7 +95,7 @@ def compress(
         test = study.sample(study.splits.test, _TEST_WINDOWS)
         manifest, files = pack(study, rehearsal, dense, rungs, chosen, verdict, validation, test)
         gaps_s = study.recorded_gaps_s
-        recorded = None if gaps_s is None else rehearsal.latencies([chosen.model], VERDICT_TICKS // 2, gaps_s)[0]
+        recorded = None if gaps_s is None else rehearsal.latencies([chosen.model], gaps_s)[0]
 
     outcome = Outcome(
         name=Path(out).resolve().name,

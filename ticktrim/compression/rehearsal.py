@@ -46,9 +46,9 @@ class Rehearsal:
         (dense, _), (latency, load) = measured[0], measured[-1]
         return Verdict(dense, latency, self.stopwatch.speedup(model)[0], load)
 
-    def latencies(self, models: Sequence[Model], ticks: int, gaps_s: np.ndarray | None = None) -> list[Latency]:
+    def latencies(self, models: Sequence[Model], gaps_s: np.ndarray | None = None) -> list[Latency]:
         """At the goal's rate with Poisson arrivals, or at stretches of the recorded `gaps_s`."""
-        return [latency for latency, _ in self._measure(models, ticks, gaps_s)]
+        return [latency for latency, _ in self._measure(models, VERDICT_TICKS // 2, gaps_s)]
 
     def _measure(
         self, models: Sequence[Model], ticks: int, gaps_s: np.ndarray | None = None

@@ -85,7 +85,9 @@ def open_study(model: "Location | torch.nn.Module", data: Data, window: int | No
     signature = signature_of(onnx)
     ticks = ticks.for_model(signature)
     outputs = tuple(f"{signature.output_name}_{i}" for i in range((1, *signature.signal_shape)[-1]))
-    meaning = replace(signature.meaning, inputs=ticks.names, outputs=signature.meaning.outputs or outputs)
+    outputs = signature.meaning.outputs or outputs
+    break_s = signature.meaning.break_s if ticks.times_ns is None else ticks.break_s
+    meaning = replace(signature.meaning, inputs=ticks.names, outputs=outputs, break_s=break_s)
     if meaning != signature.meaning:
         onnx = with_meaning(onnx, meaning)
     network = lower(onnx)

@@ -1,0 +1,35 @@
+"""A compression run as plain text."""
+
+from ticktrim.compression.outcome import Outcome
+from ticktrim.units import aligned, format_us
+
+
+def layer_table(outcome: Outcome) -> str:
+    rows = [("layer", "width", "precision", "why")]
+    for row in outcome.layers:
+        precision = f"{row.precision} int8" if row.precision in ("static", "dynamic") else row.precision or ""
+        kind = "ticks" if row.kind == "history" else row.kind
+        rows.append((row.layer, f"{row.dense_width} -> {row.width} {kind}", precision, row.reason))
+    return aligned(rows)
+
+
+def ladder_table(outcome: Outcome) -> str:
+    manifest = outcome.manifest
+    rows: list[tuple[str, ...]] = [("model", "version", "tick p50", "tick p99", "fidelity", "on test rows")]
+    for rung in (manifest.dense, *manifest.ladder):
+        times = format_us(rung.latency.p50_us), format_us(rung.latency.p99_us)
+        rows.append((rung.file, rung.version, *times, f"{rung.fidelity:.4f}", f"{rung.test_fidelity:.4f}"))
+    return aligned(rows)
+
+
+def verdict(outcome: Outcome) -> str:
+    manifest = outcome.manifest
+    lines = [
+        *outcome.notes,
+        f"Tick-latency p99 is {format_us(manifest.model.latency.p99_us)} against a budget of "
+        f"{format_us(manifest.budget_us)}, for {manifest.calls} calls at {manifest.rate_hz:g} ticks/s. "
+        f"Speed-up {outcome.speedup:.2f}×, fidelity {manifest.model.test_fidelity:.4f} on test rows.",
+    ]
+    if outcome.recorded:
+        lines.append(f"At the data's recorded spacing, p99 is {format_us(outcome.recorded.p99_us)}.")
+    return "\n".join(lines)

@@ -1,0 +1,93 @@
+"""The whole road in a minute: serve the dense model, compress it, serve the bundle, compare."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ticktrim.bundle.manifest import Calls
+from ticktrim.bundle.store import REPORT, check_destination, read_bundle
+from ticktrim.client.outcome import Replay
+from ticktrim.client.replay import replay
+from ticktrim.compression.pipeline import compress
+from ticktrim.compression.summary import layer_table
+from ticktrim.errors import BudgetError, TicktrimError
+from ticktrim.fidelity import fidelity
+from ticktrim.graph.source import read_model, signature_of
+from ticktrim.market.read import read
+from ticktrim.units import aligned, format_us
+
+MODEL = Path(__file__).with_name("model.onnx")
+_TICKS = 2000
+_RATE_HZ = 700.0
+
+
+def tour(out: Path) -> None:
+    check_destination(out, overwrite=_is_ours(out))
+    ticks = read(["simulated"])
+    rows = ticks.for_model(signature_of(read_model(MODEL))).rows[-_TICKS:]  # test rows: compress never sees them
+
+    def measure(address: str, calls: Calls) -> Replay:
+        return replay(address, rows, calls=calls, rate_hz=_RATE_HZ)
+
+    print("1/3 Serving the dense model, an LSTM trained on a simulated market", flush=True)
+    with _serving(MODEL) as address:
+        dense = measure(address, "window")
+    latency_us = dense.summary()["tick_latency_us"]
+    budget_us = round(min(latency_us["p99"] / 2, latency_us["p50"]))
+
+    print(f"2/3 Its p99 is {format_us(latency_us['p99'])}. Compressing it to {format_us(budget_us)}", flush=True)
+    options = {"calls": "window", "rate_hz": _RATE_HZ, "precision": "int8", "finetune_steps": 0, "replace": True}
+    try:
+        outcome = compress(MODEL, ticks, out, budget_us=budget_us, **options)  # type: ignore[arg-type]
+    except BudgetError:
+        print("    This machine is too busy to hold that budget, so asking for a 4× speed-up instead", flush=True)
+        outcome = compress(MODEL, ticks, out, speedup=4, **(options | {"rate_hz": 100}))  # type: ignore[arg-type]
+    print(f"\n{layer_table(outcome)}\n\n3/3 Serving the bundle", flush=True)
+    with _serving(out, "--reprune", "off") as address:
+        runs = {
+            "dense, window calls": dense,
+            "compressed, window calls": measure(address, "window"),
+            "compressed, stream calls": measure(address, "stream"),
+        }
+
+    table = [(f"{_RATE_HZ:g} simulated ticks/s", "tick p50", "tick p99", "round trip p99", "fidelity")]
+    for name, run in runs.items():
+        summary = run.summary()
+        times_us = *(summary["tick_latency_us"][p] for p in ("p50", "p99")), summary["round_trip_us"]["p99"]
+        table.append((name, *map(format_us, times_us), f"{fidelity(_signals(run), _signals(dense)):.4f}"))
+    print(f"\n{aligned(table)}\n\nBudget: {format_us(outcome.manifest.budget_us)}\nReport: {(out / REPORT).resolve()}")
+
+
+def _signals(run: Replay) -> np.ndarray:
+    return run.signals[run.has_signal]
+
+
+def _is_ours(out: Path) -> bool:
+    """The demo replaces its own earlier bundle, and nobody else's."""
+    try:
+        bundle = read_bundle(out)
+    except TicktrimError:
+        return False
+    return bundle.files[bundle.manifest.dense.file] == read_model(MODEL)
+
+
+@contextmanager
+def _serving(path: Path, *options: str) -> Iterator[str]:
+    """`ticktrim serve` on a free loopback port, whose address this yields."""
+    command = [sys.executable, "-P", "-m", "ticktrim", "serve", str(path.resolve()), *options]
+    with tempfile.TemporaryDirectory() as state:
+        command += ["--listen", "127.0.0.1:0", "--metrics", "off", *(["--state", state] if path.is_dir() else [])]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                lines = (line.strip() for line in server.stdout or ())
+                address = next((line.split()[-1] for line in lines if line.startswith("listening on ")), None)
+                if address is None or "ready" not in lines:
+                    raise TicktrimError("the demo's server did not start: see its message above")
+                yield address
+            finally:
+                server.terminate()

@@ -89,9 +89,7 @@ def test_one_seed_gives_one_model_and_every_step_is_reported():
     dense, seen = teacher(), []
     first = tune(damaged(dense), dense, steps=20, progress=lambda *state: seen.append(state))[2]
     assert seen == [(done, 20) for done in range(1, 21)]
-    assert (
-        first == tune(damaged(dense), dense, steps=20)[2] != tune(damaged(dense), dense, steps=20, seed=1)[2]
-    )
+    assert first == tune(damaged(dense), dense, steps=20)[2] != tune(damaged(dense), dense, steps=20, seed=1)[2]
 
 
 def test_the_float64_feature_step_is_left_alone_and_never_rounded():

@@ -28,9 +28,7 @@ def curve(name, steepness, kind="filters"):
 
 
 def rung(version, fidelity, p99_us):
-    return Rung(
-        "model.onnx", version, fidelity, fidelity, Latency(p99_us / 2, p99_us, p99_us / 2), 32, {}, {}
-    )
+    return Rung("model.onnx", version, fidelity, fidelity, Latency(p99_us / 2, p99_us, p99_us / 2), 32, {}, {})
 
 
 def outcome(noise=0.05, budget_us=80.0, **changes):
@@ -86,9 +84,7 @@ class Page(HTMLParser):
 
     @property
     def sections(self):
-        return {
-            attributes["id"]: attributes.get("class") for tag, attributes in self.tags if tag == "section"
-        }
+        return {attributes["id"]: attributes.get("class") for tag, attributes in self.tags if tag == "section"}
 
 
 @pytest.fixture(scope="module")
@@ -164,9 +160,7 @@ def test_twenty_curves_are_all_named_and_look_different():
     assert [text.get_text() for text in legend.get_texts()] == [f"_layer{i} (64 filters)" for i in range(20)]
     assert figure.bbox.contains(*legend.get_window_extent().min)
     for one, other in combinations(legend.get_lines(), 2):
-        assert one.get_linestyle() != other.get_linestyle() or tuple(one.get_color()) != tuple(
-            other.get_color()
-        )
+        assert one.get_linestyle() != other.get_linestyle() or tuple(one.get_color()) != tuple(other.get_color())
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

@@ -4,6 +4,7 @@ Tensors keep the layers' own layout, (batch, steps, width, channels), and weight
 layers' fields, so that nothing is converted on the way in or out.
 """
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,8 @@ TRAINED: dict[type[L.Layer], tuple[str, ...]] = {
     L.Affine: ("scale", "shift"),
     L.Recurrent: ("weight", "recurrence", "bias", "recurrence_bias"),
 }
+# cuDNN wants weights in one buffer of its own layout. Ours are small, and are copied there at each step.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous", module=__name__)
 _TORCH_GATES = {"lstm": [0, 2, 3, 1], "gru": [1, 0, 2]}  # where torch's gates sit in ONNX's order
 
 

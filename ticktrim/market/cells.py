@@ -12,6 +12,7 @@ from ticktrim.market.plan import Plan
 from ticktrim.market.table import ROW, Table
 
 _BLOCK_CELLS = 320_000  # checked and transposed at a time, while they are in the cache
+_RESERVED_CELLS = 1 << 29  # at most, before any row is read: an estimate may exceed what the system would grant
 _JUDGED_ROWS = 1000  # spread over the file, to see whether a book's sides are what their names say
 
 Fault = tuple[int, int, str]  # row, column, what is wrong
@@ -24,7 +25,7 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
     width = len(plan.values)
     block_rows = _BLOCK_CELLS // width | 8  # never a power of two, whose columns would share cache sets
     # Pages past the last row are never touched, so too high an estimate costs no memory.
-    rows = np.empty((table.expected_rows, width), np.float32 if single else np.float64)
+    rows = np.empty((min(table.expected_rows, _RESERVED_CELLS // width), width), np.float32 if single else np.float64)
     done, others = 0, []
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         for frame in table.batches(plan.values, stored):

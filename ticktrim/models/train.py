@@ -71,7 +71,11 @@ def train(ticks: Ticks, settings: Settings, progress: Progress = lambda *_: None
     network = architecture.build(architecture.window - step.look_back, ticks.rows.shape[1], architecture.width)
     model = nn.Sequential(step, network)
 
-    steps, best_step = _fit(model.to(settings.device), splits, architecture, settings.seed, progress)
+    try:
+        model.to(settings.device)
+    except TypeError:
+        raise InputError(f"{settings.device} has no float64, which a book's features need: use --device cpu") from None
+    steps, best_step = _fit(model, splits, architecture, settings.seed, progress)
     test = _spread(splits.test, _TESTED_WINDOWS)
     predicted = {settings.arch: _outputs(model, test).argmax(1).numpy()}
     model.cpu()

@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import re
 import subprocess
 import sys
 import time
@@ -12,16 +11,19 @@ from time import perf_counter, perf_counter_ns
 
 import numpy as np
 import polars as pl
+from llvmlite.binding import get_host_cpu_name
 
 from benchmarks.publish import publish, real_data, table
 from benchmarks.shapes import lstm_shape, random_rows
+from ticktrim.engine.kernels.tables import MAX_BEHIND
 from ticktrim.engine.model import Model
 from ticktrim.engine.window import WindowRunner
+from ticktrim.graph.runtime import denormals_off
 from ticktrim.graph.source import read_model
 
 # How many times sooner the answer, and how many times more ticks per second.
 TARGETS = {"deeplob": (25, 4), "lstm": (40, 2), "A": (40, 2), "B": (100, 2), "tcn": (12, 8), "mlp": (3, 1)}
-SYMBOLS = 500
+START_S = 3
 ROWS = 4000
 
 
@@ -104,13 +106,14 @@ def headline(subject: Subject, seconds: float) -> list[str]:
     return [subject.model.name, f"{window_us:.0f}", *answer, *rates]
 
 
-def interleaved(subject: Subject, seconds: float) -> list[str]:
-    streams = [subject.primed() for _ in range(SYMBOLS)]
+def interleaved(subject: Subject, symbols: int, seconds: float) -> list[str]:
+    streams = [subject.primed() for _ in range(symbols)]
     began = perf_counter()
     times = answers_us(subject, streams, seconds, lambda: None)
     rate = len(times) / (perf_counter() - began)
     p50, p99 = np.percentile(times, [50, 99])
-    return [subject.model.name, f"{p50:.1f}", f"{p99:.1f}", f"{rate:,.0f}", f"{subject.model.state_bytes / 1024:.0f}"]
+    figures = [f"{p50:.1f}", f"{p99:.1f}", f"{rate:,.0f}", f"{subject.model.state_bytes / 1024:.0f}"]
+    return [subject.model.name, str(symbols), *figures]
 
 
 def quiet(subject: Subject, seconds: float) -> list[str]:
@@ -124,35 +127,54 @@ def quiet(subject: Subject, seconds: float) -> list[str]:
     return [subject.model.name, *(f"{np.median(answers_us(subject, streams, seconds, p)):.1f}" for p in pauses)]
 
 
-def start_up() -> list[list[str]]:
-    """Seconds from launching Python to a warm model, with the kernels in their cache."""
-    lines = []
-    for name in ("deeplob", "lstm", "tcn", "mlp"):
-        path, began = real_data() / "models" / f"{name}.onnx", perf_counter()
-        program = "import sys, ticktrim; ticktrim.load(sys.argv[1]).warm()"
-        subprocess.run([sys.executable, "-c", program, path], check=True)
-        lines.append([name, f"{perf_counter() - began:.2f}"])
-    return lines
+def bursts(subject: Subject) -> list[str]:
+    """Pushes with no pause and no `prepare()` between them."""
+    stream, times = subject.primed(), np.zeros((15, 40))
+    for burst, ticks in zip(times, subject.rows.reshape(-1, 40, subject.rows.shape[1]), strict=False):
+        for index, tick in enumerate(ticks):
+            began = perf_counter_ns()
+            stream.push(tick)
+            burst[index] = (perf_counter_ns() - began) / 1000
+        stream.prepare()
+    typical = np.median(times, axis=0)
+    return [subject.model.name, *(f"{part.mean():.1f}" for part in np.split(typical, [1, 2, MAX_BEHIND]))]
+
+
+def start_up(name: str) -> list[str]:
+    """From launching `ticktrim serve` to its "ready", with the kernels in their cache."""
+    path, began = real_data() / "models" / f"{name}.onnx", perf_counter()
+    command = [sys.executable, "-m", "ticktrim", "serve", path, "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        is_ready = any(line.strip() == "ready" for line in server.stdout)
+        seconds = perf_counter() - began
+        server.terminate()
+    if not is_ready:
+        raise SystemExit(f"the server did not start on {path}")
+    return [name, f"{seconds:.2f} s (target {START_S} s: {'met' if seconds < START_S else 'missed'})"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=2.0, help="per model and figure")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--symbols", type=int, default=500)
+    options = parser.parse_args()
     subjects = [Subject.named(name) for name in (*TARGETS, "transformer")]
     gc.disable()
-    with open("/proc/cpuinfo") as file:
-        found = re.search(r"cpu family\s*: (\d+).*?model name\s*: (.*?)\n", file.read(), re.DOTALL)
-    publish("streaming.md", "cpu", f"Measured on one core of: {found[2]}, family {found[1]}." if found else "")
-    header = ["model", "window, µs", "answer, µs", "sooner", "windows/s", "ticks/s", "more"]
-    publish("streaming.md", "headline", table(header, [headline(subject, seconds) for subject in subjects]))
-    # Priming 500 streams of B takes longer than all the rest together.
-    many = [subject for subject in subjects if subject.model.name not in ("B", "transformer")]
-    header = ["model", "answer p50, µs", "answer p99, µs", "ticks/s", "KiB per symbol"]
-    publish("streaming.md", "symbols", table(header, [interleaved(subject, seconds) for subject in many]))
-    header = ["model", "back to back, µs", "after 20 ms asleep, µs", "after 20 ms of `touch()`, µs"]
-    publish("streaming.md", "quiet", table(header, [quiet(subject, seconds / 2) for subject in many]))
-    publish("streaming.md", "start", table(["model", "seconds"], start_up()))
+
+    def report(name: str, header: list[str], row: Callable[[Subject], list[str]]) -> None:
+        with denormals_off():
+            publish("streaming.md", name, table(["model", *header], [row(subject) for subject in subjects]))
+
+    publish("streaming.md", "cpu", f"CPU, as LLVM names it: `{get_host_cpu_name()}`.")
+    header = ["window, µs", "answer, µs", "sooner", "windows/s", "ticks/s", "more"]
+    report("headline", header, lambda subject: headline(subject, options.seconds))
+    header = ["symbols", "answer p50, µs", "answer p99, µs", "ticks/s", "KiB per symbol"]
+    report("symbols", header, lambda subject: interleaved(subject, options.symbols, options.seconds))
+    report("bursts", ["1st tick, µs", "2nd", f"3rd to {MAX_BEHIND}th", "later ones"], bursts)
+    header = ["back to back, µs", "after 20 ms asleep", "after 20 ms of `touch()`"]
+    report("quiet", header, lambda subject: quiet(subject, options.seconds / 2))
+    starts = [start_up(name) for name in ("deeplob", "lstm", "tcn", "mlp", "transformer")]
+    publish("streaming.md", "start", table(["model", "launch to ready"], starts))
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ MIN_FIDELITY = 0.97
 SPEEDUPS = {
     ("deeplob", "stream"): (3, 2, 1.5, 1.2),
     ("deeplob", "window"): (6, 4, 3, 2),
-    ("lstm", "stream"): (6, 4, 3, 2),
-    ("lstm", "window"): (6, 4, 3, 2),
+    ("lstm", "stream"): (4, 3, 2),
+    ("lstm", "window"): (4, 3, 2),
 }
 CYCLE = 512  # ticks are sent in a cycle, so that whole windows can be encoded in advance
 CACHE = BUILD / "bench"
@@ -58,8 +58,9 @@ class Case:
                     == 0
                 ):
                     kept = fidelity(stock_signals(bundle / "model.onnx", windows), dense)
-                    note.write_text(json.dumps({"fidelity": kept}))
-                    break
+                    if kept >= MIN_FIDELITY:
+                        note.write_text(json.dumps({"fidelity": kept}))
+                        break
             else:
                 raise SystemExit(f"{self.name} cannot be compressed at a fidelity of {MIN_FIDELITY}")
         return bundle, json.loads(note.read_text())["fidelity"]

@@ -76,7 +76,9 @@ def test_push_predict_prime_and_reset_give_onnxruntimes_signals(server, connect)
     client.prime("NQ", ROWS[:30].astype(np.float64))
     assert_same(pushed(client, ROWS[30:40], "NQ"), wanted[30:])
     client.reset("ES")
-    assert_same(pushed(client, ROWS[:10]), wanted[:10])
+    client.prime("NQ", ROWS[:0])
+    for symbol in ("ES", "NQ"):
+        assert_same(pushed(client, ROWS[:10], symbol), wanted[:10])
 
 
 @pytest.mark.parametrize("bad", [ROWS[0, :3], ROWS[:2], [1, 2, np.nan, 4], [1e300] * 4, "1234", [1, 2, [3], 4], None])

@@ -86,6 +86,7 @@ def test_losing_the_only_replica_ends_in_an_error(start):
         (ROWS, {"rate_hz": 0}, "rate"),
         (ROWS, {"rate_hz": None}, "no times"),
         (ROWS[:, :3], {}, "shape"),
+        (ROWS, {"runs": [("", 0, 9)]}, "symbol"),
         (ROWS[:0], {}, "no ticks"),
         (ROWS[:3], {"calls": "window"}, "fills a window"),
     ],

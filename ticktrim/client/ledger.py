@@ -31,14 +31,19 @@ class ReplicaError(TicktrimError):
     """This replica cannot go on serving the client. Another may."""
 
 
+def check_symbol(symbol: str) -> None:
+    """The server would refuse it too, but a huge one would end the stream."""
+    if not isinstance(symbol, str) or not 0 < len(symbol.encode()) <= _SYMBOL_BYTES:
+        raise InputError(f"the symbol {symbol!r:.30} is no good: give a str of 1 to {_SYMBOL_BYTES} bytes")
+
+
 class Window:
     """One symbol's ticks, as the server of an unbroken run would hold them."""
 
     __slots__ = ("event_time_ns", "head", "rows", "sequence", "stream", "symbol", "version")
 
     def __init__(self, symbol: str, model: pb.Description) -> None:
-        if not isinstance(symbol, str) or not 0 < len(symbol.encode()) <= _SYMBOL_BYTES:
-            raise InputError(f"the symbol {symbol!r:.30} is no good: give a str of 1 to {_SYMBOL_BYTES} bytes")
+        check_symbol(symbol)
         self.symbol = symbol
         row = np.zeros(model.features, model.dtype)
         self.head = encode_tick(symbol, 0, row)[: -row.nbytes]  # a tick's message, up to its values

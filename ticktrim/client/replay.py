@@ -18,7 +18,7 @@ import numpy as np
 
 from ticktrim.client.blocking import BlockingLink, finish
 from ticktrim.client.channel import Tls, addresses, cause
-from ticktrim.client.ledger import ReplicaError, Request
+from ticktrim.client.ledger import ReplicaError, Request, check_symbol
 from ticktrim.client.outcome import Replay
 from ticktrim.client.pacing import Pacer, Run, interleave, poisson_s, recorded_s, spread
 from ticktrim.client.session import TIMEOUT_S, ReplyTimeoutError, Session
@@ -68,6 +68,8 @@ def replay(
     if not runs:
         raise InputError("there are no ticks to send: give data with at least one row")
     runs = spread(runs, symbols) if symbols > 1 else runs
+    for symbol, _, _ in runs:
+        check_symbol(symbol)
 
     link = BlockingLink(addresses(targets), tls)
     session = Session(link, addresses(targets), timeout_s, timeout_s)
@@ -178,7 +180,7 @@ class _Load:
     def _send(self, ended: Event) -> Iterator[bytes]:
         """Runs in gRPC's thread, which sends each message as it is yielded."""
         ledger, due_ns, pacer = self._ledger, self._plan.due_ns, Pacer()
-        tick = None  # the first round only repeats what a lost stream left unanswered
+        tick = -1  # the first round only repeats what a lost stream left unanswered
         while True:
             messages: list[bytes] = []
             with self._lock:
@@ -186,7 +188,7 @@ class _Load:
                     return
                 if not ledger.in_flight:
                     self._heard_s = monotonic()
-                if tick is not None:
+                if tick >= 0:
                     ledger.unsent.extend(self._upcoming)
                     self._upcoming, self._sent, self._sent_ns[tick] = [], tick + 1, perf_counter_ns()
                 ledger.flush(messages.append)

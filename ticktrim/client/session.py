@@ -129,6 +129,8 @@ class Session:
     def prime(self, symbol: str, ticks: ArrayLike, sequence: int, event_time_ns: int) -> Request:
         length = self.ledger.model.window
         rows = self.numbers(ticks, "the history", (None, *self._row))
+        if not len(rows):
+            return self.reset(symbol)
         return self._submit(pb.ACTION_PRIME, symbol, rows[-length:], sequence, event_time_ns)
 
     def reset(self, symbol: str) -> Request:

@@ -1,6 +1,7 @@
 """Builds an ONNX graph, and moves each value into the axis order that its reader needs with fewest nodes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -106,9 +107,13 @@ class Builder:
         self, inputs: list[onnx.ValueInfoProto], outputs: list[tuple[str, onnx.ValueInfoProto]]
     ) -> onnx.ModelProto:
         """The nodes that the outputs need. Each output is a value's name and what to declare it as."""
-        names = [name for name, _ in outputs]
+        uses = Counter([*(name for name, _ in outputs), *(name for node in self.nodes for name in reads(node))])
+        makers = {name: node for node in self.nodes for name in node.output}
         for name, declared in outputs:
-            self._publish(name, declared.name, shared=names.count(name) > 1)
+            if name in makers and uses[name] == 1:
+                makers[name].output[:] = [declared.name if each == name else each for each in makers[name].output]
+            else:
+                self.nodes.append(helper.make_node("Identity", [name], [declared.name]))
         needed, nodes = {declared.name for _, declared in outputs}, []
         for node in reversed(self.nodes):
             if needed.intersection(node.output):
@@ -125,13 +130,6 @@ class Builder:
         model.graph.input.extend(inputs)
         model.graph.output.extend(declared for _, declared in outputs)
         return model
-
-    def _publish(self, name: str, public: str, shared: bool) -> None:
-        maker = next((node for node in self.nodes if name in node.output), None)
-        if maker is None or shared or any(name in reads(node) for node in self.nodes):
-            self.nodes.append(helper.make_node("Identity", [name], [public]))
-        else:
-            maker.output[list(maker.output).index(name)] = public
 
     def _sizes(self, x: Tensor) -> dict[str, int]:
         return dict(zip("nswc", (self.batch or -1, *x.shape), strict=True))

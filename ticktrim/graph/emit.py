@@ -189,7 +189,11 @@ def _combine(out: Builder, layer: Combine, inputs: list[Tensor]) -> Tensor:
 def _select(out: Builder, layer: Select, x: Tensor) -> Tensor:
     picks = layer.channels(x.shape)
     if picks is not None:
-        x = out.apart(x, "c")
+        # A feature step works on few channels. With time last, its operators move whole columns at once.
+        x = out.arranged(x, PLANES) if x.dtype == np.float64 else out.apart(x, "c")
+    elif x.axes == PLANES:
+        place, channel = np.divmod(layer.index.T.ravel(), x.shape.channels)
+        x, picks = out.arranged(x, ("n", "cw", "s")), channel * x.shape.width + place
     else:
         x, picks = out.arranged(x, ("n", "s", "wc") if x.axes[0] == "n" else ("ns", "wc")), layer.index.ravel()
         if np.array_equal(picks, np.arange(x.shape.width * x.shape.channels)):

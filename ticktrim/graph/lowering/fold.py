@@ -16,27 +16,28 @@ _MAX_SHIFT = {False: 16.0, True: 1e6}  # by whether the value is float64
 
 
 def fold(network: Network, rewrites: tuple[Rewrite, ...]) -> Network:
-    """Applies the rewrites until none applies."""
+    """Applies the rewrites until none applies. Each sweep makes all those that do not touch one another."""
     while True:
-        before = network
-        for name in list(network.by_name):
-            layer = network.by_name.get(name)
-            new = layer and next(filter(None, (rewrite(network, layer) for rewrite in rewrites)), None)
-            network = _substitute(network, name, new) if new else network
-        if network is before:
+        changes: dict[str, list[Layer]] = {}
+        touched: set[str] = set()
+        for layer in network.layers:
+            found = (rewrite(network, layer) for rewrite in rewrites)
+            if touched.isdisjoint(layer.inputs) and (new := next(filter(None, found), None)):
+                changes[layer.name] = new
+                touched.update((layer.name, *layer.inputs))
+        if not changes:
             return network
+        network = _substitute(network, changes)
 
 
-def _substitute(network: Network, name: str, new: list[Layer]) -> Network:
-    names, layers = {layer.name for layer in new}, []
-    for layer in network.layers:
-        if layer.name == name:
-            layers += new
-        elif name in layer.inputs:
-            layers.append(replace(layer, inputs=tuple(new[-1].name if each == name else each for each in layer.inputs)))
-        elif layer.name not in names:
-            layers.append(layer)
-    network = network.with_layers(layers)
+def _substitute(network: Network, changes: dict[str, list[Layer]]) -> Network:
+    renamed = {name: new[-1].name for name, new in changes.items()}
+    remade = {layer.name for new in changes.values() for layer in new}
+    network = network.with_layers(
+        replace(layer, inputs=tuple(renamed.get(name, name) for name in layer.inputs))
+        for old in network.layers
+        for layer in changes.get(old.name, [] if old.name in remade else [old])
+    )
     return network.with_layers(network.needed([network.output]))
 
 

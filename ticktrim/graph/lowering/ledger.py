@@ -36,27 +36,30 @@ class Ledger:
         self.shapes = {INPUT: window}
         self.doubles = {INPUT} if double else set()
         self.labels: dict[str, str] = {}  # what to call a layer: a whole name, or a stem to number
-        self._starts = [0, math.prod(window)]
+        self._starts = {INPUT: 0}
+        self._table = np.array([[0], [1], [window.channels]])  # each value's first id, width and channels
+        self._size = math.prod(window)
         self._rearranged: dict[tuple, str] = {}
 
     def add(self, kind: type[Layer], inputs: tuple[str, ...], *fields: Any, **options: Any) -> str:
         layer = kind(f"#{len(self.names)}", inputs, *fields, **options)
         self.layers.append(layer)
         self.names.append(layer.name)
-        self.shapes[layer.name] = layer.shape(*(self.shapes[name] for name in inputs))
-        self._starts.append(self._starts[-1] + math.prod(self.shapes[layer.name]))
+        shape = self.shapes[layer.name] = layer.shape(*(self.shapes[name] for name in inputs))
+        self._starts[layer.name] = self._size
+        self._table = np.column_stack([self._table, [self._size, shape.width, shape.channels]])
+        self._size += math.prod(shape)
         if kind is not Cast and self.doubles.intersection(inputs):
             self.doubles.add(layer.name)
         return layer.name
 
     def ids(self, name: str) -> np.ndarray:
-        number = self.names.index(name)
-        return np.arange(self._starts[number], self._starts[number + 1]).reshape(self.shapes[name])
+        return self._starts[name] + np.arange(math.prod(self.shapes[name])).reshape(self.shapes[name])
 
     def locate(self, view: np.ndarray) -> Location:
-        source = np.searchsorted(self._starts, view, side="right") - 1
-        _, widths, channels = np.array(list(self.shapes.values())).T
-        row, channel = np.divmod(view - np.take(self._starts, source), channels[source])
+        starts, widths, channels = self._table
+        source = np.searchsorted(starts, view, side="right") - 1
+        row, channel = np.divmod(view - starts[source], channels[source])
         step, place = np.divmod(row, widths[source])
         return Location(source, step, place, channel)
 
@@ -123,7 +126,7 @@ class Ledger:
         return _split(own[np.lexsort((place, step))], step)
 
     def _richness(self, ids: np.ndarray) -> tuple[int, int]:
-        return len(np.unique(self.locate(ids).step)), len(np.unique(ids))
+        return np.count_nonzero(np.bincount(self.locate(ids).step)), np.count_nonzero(np.diff(np.sort(ids)))
 
     def _by_source(self, ids: np.ndarray) -> np.ndarray:
         source, step, place, channel = self.locate(ids)

@@ -34,7 +34,6 @@ spec:
             - serve
             - /bundles/current
             - --listen=0.0.0.0:50051
-            - --listen=unix:/tmp/ticktrim.sock # for `ticktrim status` under kubectl exec
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key
             - --tls-client-ca=/tls/ca.crt

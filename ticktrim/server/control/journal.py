@@ -81,7 +81,7 @@ class Journal:
 
     async def alert(self, alert: Alert, reason: str | None) -> None:
         """As `flag`, with a line in the log when the alert begins."""
-        begins = reason and alert not in self.alerts
+        begins, text = reason and alert not in self.alerts, f"{alert}: {reason}"
         self.flag(alert, reason)
-        if begins:
-            await self.record("alert", f"{alert}: {reason}")
+        if begins and text != self.entries[-1].reason:  # one that flickers must not bury the decisions
+            await self.record("alert", text)

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 
 from tests.market.books import write_fi2010
 from ticktrim.errors import InputError
@@ -36,9 +37,12 @@ def table(labels):
     return Ticks(rows, ("a", "b", "c"), (Run("A", 0, len(labels)),), labels=np.asarray(labels, np.int8))
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_each_network_learns_and_its_export_scores_what_was_printed(arch):
-    trained = train(TICKS, Settings(arch, window=24 if arch == "deeplob" else 8, width=12, steps=150))
+def test_each_network_learns_and_its_export_scores_what_was_printed(arch, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    trained = train(TICKS, Settings(arch, window=24 if arch == "deeplob" else 8, width=12, steps=150, device=device))
     assert trained.macro_f1[arch] > trained.macro_f1["majority"] + 0.15
     assert trained.macro_f1["linear"] > 0.45
 

@@ -112,7 +112,7 @@ def _fit(
     interval = max(1, min(most // _CHECKS, max(20, len(labels) // architecture.batch)))
     # What is judged and kept is a running average of the weights: an early stop then loses nothing to the
     # noise of a learning rate that is still high.
-    average = copy.deepcopy(model)
+    average = copy.deepcopy(model).to(device)  # `to` repacks recurrent weights for cuDNN
     pairs = list(zip(average.state_dict().values(), model.state_dict().values(), strict=True))
     best_loss, best_step, best_weights = math.inf, 0, {}
     for done in range(1, most + 1):

@@ -1,0 +1,51 @@
+"""python -m benchmarks.pruning [PART ...] [--models NAME ...]: the tables of docs/compression-benchmarks.md."""
+
+import argparse
+import os
+import time
+from functools import cache
+
+import onnxruntime
+from llvmlite.binding import get_host_cpu_name
+from threadpoolctl import threadpool_limits
+
+from benchmarks.pruning import ingredients, rival, targets
+from benchmarks.pruning.subject import SPEEDUPS, Subject
+from benchmarks.publish import publish, table
+
+PARTS = {  # the header, what makes a model's row, and the models
+    "window": (targets.WINDOW_HEADER, targets.window, tuple(SPEEDUPS)),
+    "rival": (rival.HEADER, rival.compare, tuple(SPEEDUPS)),
+    "refit": (targets.WINDOW_HEADER, targets.refit_only, ("deeplob", "lstm")),
+    "stream": (targets.STREAM_HEADER, targets.stream, ("deeplob", "lstm")),
+    "twice": (targets.WINDOW_HEADER, targets.twice, ("deeplob", "lstm", "tcn", "mlp")),
+    "ingredients": (ingredients.HEADER, ingredients.ingredients, tuple(SPEEDUPS)),
+    "zeros": (ingredients.ZEROS_HEADER, ingredients.zeros, tuple(SPEEDUPS)),
+}
+
+
+@threadpool_limits.wrap(limits=1, user_api="blas")  # idle BLAS threads spin, and would disturb the timings
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--models", nargs="+", choices=SPEEDUPS, help="print only these rows, and write nothing")
+    options = parser.parse_args()
+    if unknown := set(options.parts).difference(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    subject_of = cache(Subject)
+    for part in options.parts or PARTS:
+        header, row_of, names = PARTS[part]
+        rows, start = [], time.monotonic()
+        for name in (name for name in names if name in (options.models or names)):
+            try:
+                cells = row_of(subject_of(name))
+            except targets.NoBundle as refusal:
+                cells = ["–"] * (len(header) - 2) + [f"**missed**: {refusal}"]
+            rows.append([name, *cells])
+            print(f"{part}, {time.monotonic() - start:.0f} s:", " | ".join(rows[-1]), flush=True)
+        if not options.models:
+            machine = f"{os.cpu_count()} `{get_host_cpu_name()}` cores with onnxruntime {onnxruntime.__version__}"
+            publish("compression-benchmarks.md", part, f"{table(header, rows)}\n\nMeasured on {machine}.")
+
+
+main()

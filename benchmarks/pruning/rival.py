@@ -1,0 +1,118 @@
+"""Torch-Pruning on the same networks, with the same distillation, at no less latency than ticktrim's model."""
+
+import copy
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import torch
+import torch_pruning
+from torch import nn
+
+from benchmarks.pruning import networks, targets
+from benchmarks.pruning.ingredients import tutor_of
+from benchmarks.pruning.subject import SPEEDUPS, Subject, verdict
+from ticktrim.fidelity import fidelity
+from ticktrim.graph.emit import emit
+from ticktrim.graph.execute import signals
+from ticktrim.graph.export import export
+from ticktrim.graph.lower import lower
+from ticktrim.graph.network import Network
+from ticktrim.graph.trim import trim
+
+HEADER = (
+    "model", "ticktrim", "Torch-Pruning, distilled", "before distilling", "its best setting",
+    "our loss over its loss", "target: at most 0.5",
+)  # fmt: skip
+RATIOS = np.arange(1, 15) / 16
+_TRIAL = 0.05  # of the distillation, to choose among its settings on validation rows
+_SAME_SPEED = 1.03
+
+
+@dataclass(frozen=True)
+class Pruned:
+    setting: str
+    onnx: bytes  # as torch exports it, which is what its user would serve
+    speedup: float
+
+    @property
+    def network(self) -> Network:
+        return trim(lower(self.onnx))
+
+
+def compare(subject: Subject) -> list[str]:
+    ours = targets.compress(subject, "window", SPEEDUPS[subject.name]).onnx
+    our_speedup, our_fidelity = subject.speedup(ours), subject.fidelity(subject.signals(ours))
+    our_cell = f"{our_fidelity:.3f} at {our_speedup:.1f}×"
+    module = networks.load(subject.name, subject.onnx)
+    with torch.no_grad():
+        found = module(torch.tensor(subject.test_windows[:64]))
+    np.testing.assert_allclose(found, subject.dense_signals[:64], atol=1e-5)
+
+    entrants = _entrants(subject, module, our_speedup)
+    if not entrants:
+        return [our_cell, "cannot prune it", "–", "every setting that cuts an LSTM raises an error", "–", "no contest"]
+    tune = tutor_of(subject)
+    checks = tune.validation
+    best = max(
+        entrants,
+        key=lambda each: fidelity(signals(tune(each.network, _TRIAL), checks.windows), checks.signals),
+    )
+    before, after = (subject.fidelity(subject.signals(model)) for model in (best.onnx, emit(tune(best.network))))
+    loss_ratio = (1 - our_fidelity) / (1 - after)
+    return [
+        our_cell,
+        f"{after:.3f} at {subject.speedup(best.onnx):.1f}×",
+        f"{before:.3f}",
+        best.setting,
+        f"{loss_ratio:.2f}",
+        verdict(loss=loss_ratio <= 0.5),
+    ]
+
+
+def _entrants(subject: Subject, module: nn.Module, speedup: float) -> list[Pruned]:
+    """For each setting, the least pruned model at the highest speed that does not pass ours."""
+    awkward = {type(part) for part in module.modules()} & {nn.LSTM, nn.MultiheadAttention}
+    entrants = []
+    for norm, across_layers, spared in product((1, 2), (False, True), (None, *awkward)):
+        slower = []
+        for ratio in RATIOS:
+            model = _prune(module, subject.window, float(ratio), norm, across_layers, spared)
+            if model is None:
+                continue
+            setting = f"L{norm}, {'global' if across_layers else 'uniform'} {ratio:.0%}"
+            setting += f", {spared.__name__} left whole" if spared else ""
+            pruned = Pruned(setting, model, subject.speedup(model, rounds=3))
+            if pruned.speedup > speedup:
+                break
+            slower.append(pruned)
+        if slower:
+            fastest = max(each.speedup for each in slower)
+            entrants.append(next(each for each in slower if each.speedup * _SAME_SPEED >= fastest))
+    fastest = max((each.speedup for each in entrants), default=0)
+    return [each for each in entrants if each.speedup >= 0.85 * fastest]
+
+
+def _prune(
+    module: nn.Module, window: int, ratio: float, norm: int, across_layers: bool, spared: type | None
+) -> bytes | None:
+    """None where Torch-Pruning fails or removes nothing."""
+    pruned, example = copy.deepcopy(module), torch.zeros(1, window, 20)
+    parts = list(pruned.modules())
+    try:
+        torch_pruning.pruner.MetaPruner(
+            pruned,
+            example,
+            importance=torch_pruning.importance.GroupMagnitudeImportance(p=norm),
+            pruning_ratio=ratio,
+            global_pruning=across_layers,
+            round_to=8,
+            ignored_layers=[part for part in parts if type(part) in (networks.Head, spared)],
+            num_heads={part: part.num_heads for part in parts if isinstance(part, nn.MultiheadAttention)},
+            unwrapped_parameters=[(pruned.p, 1)] if isinstance(pruned, networks.Transformer) else None,
+        ).step()
+        pruned(example)
+    except (IndexError, RuntimeError, AssertionError):
+        return None
+    sizes = [sum(weight.numel() for weight in each.parameters()) for each in (pruned, module)]
+    return export(pruned, example) if sizes[0] < sizes[1] else None

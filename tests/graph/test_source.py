@@ -111,17 +111,24 @@ def test_a_model_that_cannot_be_served_is_refused_in_one_line(body, options, mes
         ("y = Conv(x, kernel)", "batch,features,time"),
         ("t = Transpose <perm = [0, 2, 1]> (x) y = Conv(t, kernel)", "batch,time,features"),
         ("y = MatMul(x, matrix)", "batch,time,features"),
-        ("y = MatMul(matrix, x)", "batch,features,time"),
-        ("t = Transpose <perm = [0, 2, 1]> (x) y = MatMul(t, matrix)", "batch,features,time"),
         ('t = Transpose <perm = [2, 0, 1]> (x) "", y = GRU <hidden_size = 2> (t, w, r)', "batch,features,time"),
         ('t = Transpose <perm = [1, 0, 2]> (x) "", y = GRU <hidden_size = 2> (t, w, r)', "batch,time,features"),
-        ("m = MatMul(matrix, x) t = Transpose <perm = [0, 2, 1]> (m) y = Flatten(t)", "batch,features,time"),
+        ("m = MatMul(matrix, x) y = Gather <axis = 2> (m, last)", "batch,features,time"),
         ("y = Flatten(x)", "batch,time,features"),
     ],
 )
 def test_the_layout_follows_the_use_of_the_axes_even_in_a_square_window(body, layout):
-    model = texts.model(body, "float[1, 5, 5] x", kernel=(3, 5, 2), matrix=(5, 5), w=(1, 6, 5), r=(1, 6, 2))
+    model = texts.model(body, "float[1, 5, 5] x", kernel=(3, 5, 2), matrix=(5, 5), w=(1, 6, 5), r=(1, 6, 2), last=-1)
     assert signature_of(model).layout == layout
+
+
+@pytest.mark.parametrize("body", ["y = MatMul(w, x)", "t = Transpose <perm = [0, 2, 1]> (x) y = MatMul(t, w)"])
+def test_a_product_over_the_first_axis_decides_only_where_a_ticks_width_would_show_an_error(body):
+    assert signature_of(texts.model(body, "float[1, 5, 9] x", w=(5, 5))).layout == "batch,features,time"
+    square = texts.model(body, "float[1, 5, 5] x", w=(5, 5))
+    with pytest.raises(InputError, match="either axis may be time"):
+        signature_of(square)
+    assert signature_of(with_meaning(square, Meaning(), "batch,time,features")).layout == "batch,time,features"
 
 
 def test_metadata_settles_the_layout_and_carries_the_meaning():

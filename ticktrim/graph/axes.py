@@ -1,5 +1,7 @@
 """Which axis of a three-dimensional input is time, judged by what the graph does along it."""
 
+from typing import Literal
+
 import numpy as np
 import onnx
 
@@ -11,7 +13,7 @@ _SLIDING = ("Conv", "QLinearConv", "ConvInteger", "MaxPool", "AveragePool")
 _RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 
 
-def time_is_last(trace: Trace, input_name: str) -> bool:
+def time_axis(trace: Trace, input_name: str) -> Literal["first", "last", "probably last"]:
     """Kernels slide and cells recur along time, and the last step is picked from it.
 
     Where nothing does, the first matrix product sums over features. With neither, time comes first.
@@ -24,14 +26,14 @@ def time_is_last(trace: Trace, input_name: str) -> bool:
             continue
         along = {axes[name][axis] for axis in _time_axes(node, trace) if name == node.input[0]} - {None}
         if len(along) == 1:
-            return along == {2}
+            return "last" if along == {2} else "first"
         if node.op_type in ("MatMul", "Gemm") and len(axes[name]) > 1:
             axis = -1 if name == node.input[0] else -2
             summed += filter(None, [axes[name][axis]])
         for output in filter(None, node.output):
             if isinstance(trace.values[output], np.ndarray):
-                axes[output] = _follow(node, axes[name], trace.values[name].shape, trace.values[output].shape)
-    return summed[:1] == [1]
+                axes[output] = _follow(node, name, axes[name], trace.values[name].shape, trace.values[output].shape)
+    return "probably last" if summed[:1] == [1] else "first"
 
 
 def _time_axes(node: onnx.NodeProto, trace: Trace) -> range | list[int]:
@@ -51,11 +53,12 @@ def _time_axes(node: onnx.NodeProto, trace: Trace) -> range | list[int]:
     return []
 
 
-def _follow(node: onnx.NodeProto, axes: Axes, before: tuple[int, ...], after: tuple[int, ...]) -> Axes:
+def _follow(node: onnx.NodeProto, name: str, axes: Axes, before: tuple[int, ...], after: tuple[int, ...]) -> Axes:
+    """The axes of a node's output, from those of its input `name`."""
     if node.op_type == "Transpose":
         return tuple(axes[axis] for axis in attributes(node).get("perm", range(len(axes))[::-1]))
     if node.op_type == "MatMul" and len(before) == len(after):
-        return (*axes[:-1], None) if before[:-1] == after[:-1] else (*axes[:-2], None, axes[-1])
+        return (*axes[:-1], None) if name == node.input[0] else (*axes[:-2], None, axes[-1])
     if node.op_type not in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
         return axes if len(before) == len(after) else (None,) * len(after)
     # An axis survives a reshape if it has the same size and as many numbers before it.

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx.external_data_helper import load_external_data_for_tensor
 
 from ticktrim.errors import InputError
-from ticktrim.graph.axes import time_is_last
+from ticktrim.graph.axes import time_axis
 from ticktrim.graph.runtime import ERRORS
 from ticktrim.graph.signature import Layout, Meaning, Signature
 from ticktrim.graph.trace import Trace, trace
@@ -216,4 +216,10 @@ def _metadata(model: onnx.ModelProto) -> _Metadata:
 def _layout(traced: Trace, input_name: str, sizes: tuple[int, ...]) -> Layout:
     if len(sizes) == 3:
         return "batch,1,time,features"
-    return "batch,features,time" if time_is_last(traced, input_name) else "batch,time,features"
+    time = time_axis(traced, input_name)
+    if time == "probably last" and sizes[0] == sizes[1]:  # no tick's width would show that the guess was wrong
+        raise InputError(
+            f"the model's window is {sizes[0]} × {sizes[1]} and either axis may be time: "
+            "set its layout with ticktrim.graph.source.with_meaning"
+        )
+    return "batch,time,features" if time == "first" else "batch,features,time"

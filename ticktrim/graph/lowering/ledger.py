@@ -126,7 +126,8 @@ class Ledger:
         return _split(own[np.lexsort((place, step))], step)
 
     def _richness(self, ids: np.ndarray) -> tuple[int, int]:
-        return np.count_nonzero(np.bincount(self.locate(ids).step)), np.count_nonzero(np.diff(np.sort(ids)))
+        steps, numbers = np.bincount(self.locate(ids).step), np.diff(np.sort(ids))
+        return int(np.count_nonzero(steps)), int(np.count_nonzero(numbers))
 
     def _by_source(self, ids: np.ndarray) -> np.ndarray:
         source, step, place, channel = self.locate(ids)

@@ -140,7 +140,7 @@ def test_an_impossible_budget_ends_with_status_1_and_no_bundle(folder):
 
 def test_data_on_which_the_signal_is_constant_is_refused(folder, rows, tmp_path):
     with pytest.raises(ticktrim.InputError, match="nearly constant"):
-        ticktrim.compress(folder / "wide.onnx", rows + 1850, tmp_path / "bundle", speedup=2)
+        ticktrim.compress(folder / "wide.onnx", rows * 1e-6, tmp_path / "bundle", speedup=2)
 
 
 @pytest.mark.parametrize(

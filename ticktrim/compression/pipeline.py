@@ -1,7 +1,7 @@
 """`compress`: from a dense model and a goal to a bundle."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from ticktrim.bundle.manifest import Calls
 from ticktrim.compression import finetune, report
 from ticktrim.compression.breakdown import layer_changes
 from ticktrim.compression.criteria import Criterion
-from ticktrim.compression.fitting import Say, Tune, build_ladder, fit
+from ticktrim.compression.fitting import Say, build_ladder, fit
 from ticktrim.compression.goal import Goal, Stopwatch
 from ticktrim.compression.outcome import Outcome
 from ticktrim.compression.packing import calibration_file, pack
@@ -24,20 +24,19 @@ from ticktrim.compression.samples import Sample, predictions
 from ticktrim.compression.search import Allocation
 from ticktrim.compression.sensitivity import allocation_curves
 from ticktrim.compression.study import Data, Location, Study, open_study
+from ticktrim.compression.tutor import FINETUNE_STEPS, Tutor
 from ticktrim.compression.workshop import Candidate, Method, Workshop
 from ticktrim.devices import check_device
 from ticktrim.errors import InputError
 from ticktrim.graph.layers import Opaque
-from ticktrim.graph.network import Network
 from ticktrim.graph.runtime import denormals_off
 
 if TYPE_CHECKING:
     import torch
 
-FINETUNE_STEPS = 600
 _VALIDATION_WINDOWS = 3072
 _TEST_WINDOWS = 8192
-_TUNING_WINDOWS = 20_000
+_RUNG_TUNING = 0.25  # of the chosen model's steps
 
 
 @threadpool_limits.wrap(limits=1, user_api="blas")  # idle BLAS threads spin, and would disturb the timings
@@ -71,9 +70,8 @@ def compress(
     method = Method(precision, criterion, allocation)
     store.check_destination(Path(out), replace)
     study = open_study(model, data, window)
-    validation = study.sample(study.splits.validation, _VALIDATION_WINDOWS)
-    validation.refuse_if_constant(study.ticks.source)
-    tune, tune_rung = _tuners(study, validation, finetune_steps, device, say)
+    validation = study.validation(_VALIDATION_WINDOWS)
+    tutor = _tutor(study, validation, finetune_steps, device, say)
 
     stopwatch = Stopwatch(study.model, study.probe_rows, goal)
     with denormals_off(), rehearsing(stopwatch) as rehearsal:
@@ -82,14 +80,14 @@ def compress(
         curves = allocation_curves(pruner, validation.windows, history)
 
         say(f"Fitting the model to {goal}")
-        workshop = Workshop(pruner, curves, validation, stopwatch, method)
+        workshop = Workshop(pruner, curves, validation, stopwatch, method, tuned=tutor is not None)
         dense = Candidate(study.network, study.model, pruner.dense_widths, 1.0, 1.0, {})
-        chosen, verdict = fit(workshop, dense, rehearsal, tune, say)
+        chosen, verdict = fit(workshop, dense, rehearsal, tutor, say)
 
         rungs = [chosen]
         if ladder:
             say("Building the ladder")
-            rungs = build_ladder(workshop, chosen, min_fidelity, tune_rung)
+            rungs = build_ladder(workshop, chosen, min_fidelity, tutor and partial(tutor, share=_RUNG_TUNING))
 
         say("Scoring on test rows and writing the report")
         test = study.sample(study.splits.test, _TEST_WINDOWS)
@@ -109,7 +107,7 @@ def compress(
         bundle=Path(out),
         labels=test.labels,
         recorded=recorded,
-        finetuned=tune is not None and chosen.widths != dense.widths,
+        finetuned=tutor is not None and chosen.widths != dense.widths,
         notes=_notes(study, chosen, dense, calls),
         simulated=study.ticks.layout == "simulated",
     )
@@ -122,31 +120,16 @@ def compress(
     return outcome
 
 
-def _tuners(study: Study, validation: Sample, steps: int, device: str, say: Say) -> tuple[Tune, Tune]:
-    """Fine-tuning for the chosen model, and a shorter one for the other rungs."""
+def _tutor(study: Study, validation: Sample, steps: int, device: str, say: Say) -> Tutor | None:
     if steps < 0:
         raise InputError(f"--finetune-steps must be 0 or more, not {steps}")
     if steps == 0:
-        return None, None
+        return None
     if not finetune.available():
         say("torch is not installed, so the model is refitted only; the extra [train] adds fine-tuning")
-        return None, None
+        return None
     check_device(device)
-    lessons = cache(lambda: study.sample(study.splits.train, min(_TUNING_WINDOWS, 64 * steps)))
-    checks = validation.thinned(1024)
-
-    def tuner(count: int) -> Callable[[Network], Network]:
-        return lambda network: finetune.finetune(
-            network,
-            lessons().windows,
-            lessons().signals,
-            checks.windows,
-            checks.signals,
-            steps=count,
-            device=device,
-        )
-
-    return tuner(steps), tuner(-(-steps // 3))
+    return Tutor(study, validation, steps, device)
 
 
 def _notes(study: Study, chosen: Candidate, dense: Candidate, calls: Calls) -> tuple[str, ...]:

@@ -7,10 +7,9 @@ import numpy as np
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
-from ticktrim.fidelity import fidelity, signal_variance
+from ticktrim.fidelity import fidelity
 
 _MOST_BYTES = 192 << 20  # in one sample of windows
-_LEAST_SPREAD = 1e-3  # of the dense signal, against its size
 
 
 def evenly(available: int, wanted: int, window_bytes: int = 1) -> np.ndarray:
@@ -50,11 +49,3 @@ class Sample:
             return fidelity(predictions(model, self.windows), self.signals, self.variance)
         except SignalError:
             return -np.inf
-
-    def refuse_if_constant(self, source: str) -> None:
-        size = float(np.square(self.signals, dtype=np.float64).sum()) / len(self.signals)
-        if signal_variance(self.signals) <= _LEAST_SPREAD**2 * size:
-            raise InputError(
-                f"the dense model's signal is nearly constant on {source}, so fidelity would mean nothing: "
-                "give the features that it was trained on, scaled as they were in training"
-            )

@@ -11,6 +11,7 @@ import numpy as np
 from ticktrim.compression.samples import Sample, evenly
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
+from ticktrim.fidelity import signal_variance
 from ticktrim.graph.export import export
 from ticktrim.graph.lower import lower
 from ticktrim.graph.network import Network
@@ -34,6 +35,7 @@ class Study:
     model: Model  # the dense model, with its columns' names
     ticks: Ticks
     splits: Splits
+    least_spread: float  # the dense signal's standard deviation must exceed this share of its size
 
     def windows(self, part: Windows, count: int) -> np.ndarray:
         return self._spread(part, count).take(slice(None))
@@ -41,6 +43,17 @@ class Study:
     def sample(self, part: Windows, count: int) -> Sample:
         chosen = self._spread(part, count)
         return Sample.of(self.model, chosen.take(slice(None)), chosen.labels)
+
+    def validation(self, count: int) -> Sample:
+        """Refuses data on which the dense signal is nearly constant."""
+        sample = self.sample(self.splits.validation, count)
+        size = float(np.square(sample.signals, dtype=np.float64).sum()) / len(sample.signals)
+        if signal_variance(sample.signals) <= self.least_spread**2 * size:
+            raise InputError(
+                f"the dense model's signal is nearly constant on {self.ticks.source}, so fidelity would mean "
+                "nothing: give the features that it was trained on, scaled as they were in training"
+            )
+        return sample
 
     def _spread(self, part: Windows, count: int) -> Windows:
         return part.where(evenly(len(part), count, part.window * self.ticks.rows[0].nbytes))
@@ -91,7 +104,9 @@ def open_study(model: "Location | torch.nn.Module", data: Data, window: int | No
     if meaning != signature.meaning:
         onnx = with_meaning(onnx, meaning)
     network = lower(onnx)
-    return Study(network, Model(onnx, name, network), ticks, split(ticks, signature.window))
+    # Raw prices saturate a model that was trained on features, though seldom entirely.
+    least_spread = 0.1 if ticks.is_book and not signature.meaning.inputs else 1e-4
+    return Study(network, Model(onnx, name, network), ticks, split(ticks, signature.window), least_spread)
 
 
 def _as_ticks(data: Data) -> Ticks:

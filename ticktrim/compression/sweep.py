@@ -28,8 +28,7 @@ def sweep(
     windows: int = 1024,
     on_curve: Callable[[Curve], None] = lambda curve: None,
 ) -> Sweep:
-    sample = study.sample(study.splits.validation, windows)
-    sample.refuse_if_constant(study.ticks.source)
+    sample = study.validation(windows)
     calibration = study.windows(study.splits.train, CALIBRATION_WINDOWS)
     pruner = Pruner(study.network, calibration, "refit" if criterion == "refit" else "l1")
     judge = Judge(pruner.dense, sample.windows, sample.labels)

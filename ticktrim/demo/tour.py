@@ -22,8 +22,8 @@ from ticktrim.market.read import read
 from ticktrim.units import aligned, format_us
 
 MODEL = Path(__file__).with_name("model.onnx")
-_TICKS = 2000
-_RATE_HZ = 700.0
+_TICKS = 1500
+_RATE_HZ = 500.0
 
 
 def tour(out: Path) -> None:
@@ -38,7 +38,7 @@ def tour(out: Path) -> None:
     with _serving(MODEL) as address:
         dense = measure(address, "window")
     latency_us = dense.summary()["tick_latency_us"]
-    budget_us = round(min(latency_us["p99"] / 2, latency_us["p50"]))
+    budget_us = round(min(0.4 * latency_us["p99"], 0.7 * latency_us["p50"]))
 
     print(f"2/3 Its p99 is {format_us(latency_us['p99'])}. Compressing it to {format_us(budget_us)}", flush=True)
     options = {"calls": "window", "rate_hz": _RATE_HZ, "precision": "int8", "finetune_steps": 0, "replace": True}

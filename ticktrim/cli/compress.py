@@ -29,7 +29,7 @@ def compress(
     min_fidelity: Annotated[float, typer.Option(help="No model below this is kept.")] = 0.95,
     finetune_steps: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Distillation steps; 0 refits only. Default: 600 with torch."),
+        typer.Option(metavar="N", help="Distillation steps; 0 refits only. Default: 1200 with torch."),
     ] = None,
     precision: Annotated[
         Literal["auto", "int8", "float"], typer.Option(help="auto takes int8 only for layers where it pays.")

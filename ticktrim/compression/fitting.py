@@ -23,9 +23,9 @@ _SLOWER = (1.5, 2.3)
 _DISTINCT = 0.88  # a rung costs at most this much of the one above
 
 
-def loss_allowed(min_fidelity: float, tune: Tune) -> float:
-    """What the curves may predict in all. Refitting the whole model, and fine-tuning, win some of it back."""
-    return (1 - min_fidelity) * (3.0 if tune else 1.3)
+def loss_allowed(min_fidelity: float) -> float:
+    """What the curves may predict in all. Refitting the whole model wins some of it back."""
+    return 1.3 * (1 - min_fidelity)
 
 
 def fit(workshop: Workshop, dense: Candidate, rehearsal: Rehearsal, tune: Tune, say: Say) -> tuple[Candidate, Verdict]:
@@ -38,7 +38,7 @@ def fit(workshop: Workshop, dense: Candidate, rehearsal: Rehearsal, tune: Tune, 
         if goal.is_met(judged[0][1]):
             return judged[0]
         excess = goal.excess(judged[0][1])
-    share, most_loss = 1 / excess, loss_allowed(goal.min_fidelity, tune)
+    share, most_loss = 1 / excess, loss_allowed(goal.min_fidelity)
     made = set()
     for _ in range(_ATTEMPTS):
         share, plans = _aim(workshop, rehearsal, share, most_loss)
@@ -95,7 +95,7 @@ def _aim(workshop: Workshop, rehearsal: Rehearsal, share: float, most_loss: floa
 def build_ladder(workshop: Workshop, chosen: Candidate, min_fidelity: float, tune: Tune) -> list[Candidate]:
     """Slowest first. Each rung is above the floor, clearly faster than the one before, and less faithful."""
     ladder = [chosen]
-    most_loss = loss_allowed(min_fidelity, tune)
+    most_loss = loss_allowed(min_fidelity)
     for factor in _FASTER:
         share = min(chosen.share * factor, ladder[-1].share * _FASTER[0])
         for _ in range(2):

@@ -7,6 +7,7 @@ than the server will do.
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ VERDICT_TICKS = 2500
 _ROUNDS = 5
 _LONGEST_GAP_S = 0.02  # caches are as cold after this as they will get
 _WARMING_GAP_S = 1e-4
+_SETTLE_S = 0.08  # after a round, the server keeps that model warm for a while
 _TICK_S = 0.002  # at low rates, a measurement sends fewer ticks rather than take longer than this for each
 
 
@@ -83,6 +85,7 @@ class Rehearsal:
         times_ns = (np.cumsum([*warming, *gaps_s]) * 1e9).astype(np.int64)
         start = self._random.integers(len(self.stopwatch.rows))
         rows = self.stopwatch.rows.take(start + np.arange(len(times_ns)), axis=0, mode="wrap")
+        time.sleep(_SETTLE_S)
         before_s = self._ask("")
         sent = replay(address, rows, times_ns=times_ns, rate_hz=None, calls=self.goal.calls, timeout_s=60)
         return sent.tick_latency_us[-len(gaps_s) :], (self._ask("") - before_s) / len(sent.rows)

@@ -52,7 +52,7 @@ def reprune(bundle: store.Bundle, windows: np.ndarray, slowdown: float, budget_u
     if any(pruner.dense_widths.get(curve.layer) != curve.dense_width for curve in curves):
         curves = allocation_curves(pruner, validation.windows)  # another release named the layers
     workshop = Workshop(pruner, curves, validation, stopwatch, Method())
-    candidate, _ = workshop.make(workshop.plans(share, loss_allowed(manifest.min_fidelity, None)), None)
+    candidate, _ = workshop.make(workshop.plans(share, loss_allowed(manifest.min_fidelity)), None)
     if candidate.fidelity < manifest.min_fidelity:
         return None
     latency = Latency(*(float(np.interp(candidate.share, shares, column)) for column in figures.T))

@@ -21,6 +21,7 @@ _LONGEST_STEP = 3.0  # a table is trusted this many times away from the cost at 
 _NEAR = 1.5  # and is not measured again within this
 _REACH = (2, 3)  # the options that a table covers, above and below the present one
 _MOST_TABLES = 6
+_TUNED_WIDTH, _TUNED_HISTORY = 0.4, 0.8  # of a curve's loss, what fine-tuning leaves: it cannot bring ticks back
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,15 @@ class Search:
     layer changed at a time, and solves that table exactly, in log time, where those effects nearly add up.
     """
 
-    def __init__(self, pruner: Pruner, curves: Sequence[Curve], stopwatch: Stopwatch, allocation: Allocation):
+    def __init__(
+        self, pruner: Pruner, curves: Sequence[Curve], stopwatch: Stopwatch, allocation: Allocation, tuned: bool
+    ):
         self._pruner, self._curves, self._stopwatch, self._allocation = pruner, curves, stopwatch, allocation
-        self._losses = [[max(0.0, 1 - point.fidelity) for point in curve.points] for curve in curves]
+        weights = [1 if not tuned else _TUNED_HISTORY if curve.layer == HISTORY else _TUNED_WIDTH for curve in curves]
+        self._losses = [
+            [weight * max(0.0, 1 - point.fidelity) for point in curve.points]
+            for weight, curve in zip(weights, curves, strict=True)
+        ]
         self._precisions: Precisions = {}
         self._ranges: Ranges = {}
         self._plans: dict[Choice, Plan] = {}

@@ -60,8 +60,10 @@ class Workshop:
         validation: Sample,
         stopwatch: Stopwatch,
         method: Method,
+        tuned: bool = False,
     ) -> None:
-        self.search = Search(pruner, curves, stopwatch, method.allocation)
+        """`tuned` says that `make` will be given a fine-tuner, which changes what is cheap to lose."""
+        self.search = Search(pruner, curves, stopwatch, method.allocation, tuned)
         self._pruner, self._validation, self._stopwatch, self._mode = (
             pruner,
             validation,

@@ -43,10 +43,10 @@ def tour(out: Path) -> None:
     print(f"2/3 Its p99 is {format_us(latency_us['p99'])}. Compressing it to {format_us(budget_us)}", flush=True)
     options = {"calls": "window", "rate_hz": _RATE_HZ, "precision": "int8", "finetune_steps": 0, "replace": True}
     try:
-        outcome = compress(MODEL, ticks, out, budget_us=budget_us, **options)  # type: ignore[arg-type]
+        outcome = compress(MODEL, ticks, out, budget_us=budget_us, **options)
     except BudgetError:
         print("    This machine is too busy to hold that budget, so asking for a 4× speed-up instead", flush=True)
-        outcome = compress(MODEL, ticks, out, speedup=4, **(options | {"rate_hz": 100}))  # type: ignore[arg-type]
+        outcome = compress(MODEL, ticks, out, speedup=4, **(options | {"rate_hz": 100}))
     print(f"\n{layer_table(outcome)}\n\n3/3 Serving the bundle", flush=True)
     with _serving(out, "--reprune", "off") as address:
         runs = {
@@ -55,7 +55,9 @@ def tour(out: Path) -> None:
             "compressed, stream calls": measure(address, "stream"),
         }
 
-    table = [(f"{_RATE_HZ:g} simulated ticks/s", "tick p50", "tick p99", "round trip p99", "fidelity")]
+    table: list[tuple[str, ...]] = [
+        (f"{_RATE_HZ:g} simulated ticks/s", "tick p50", "tick p99", "round trip p99", "fidelity")
+    ]
     for name, run in runs.items():
         summary = run.summary()
         times_us = *(summary["tick_latency_us"][p] for p in ("p50", "p99")), summary["round_trip_us"]["p99"]

@@ -23,6 +23,7 @@ _LIMITS = Limits(message_bytes=2**31 - 1, streams=16, symbols=16, state_bytes=2*
 
 async def _rehearse() -> None:
     servers = []
+    cores: list[Core] = []
     while line := await asyncio.to_thread(sys.stdin.readline):
         if path := line.rstrip("\n"):
             model = warmed(Path(path).read_bytes(), "candidate")
@@ -32,8 +33,9 @@ async def _rehearse() -> None:
             server.add_insecure_port(f"unix:{path}.socket")
             await server.start()
             servers.append(server)
+            cores.append(core)
             host.take_over_garbage_collection()
-        print(time.thread_time(), flush=True)
+        print(time.thread_time() - sum(core.metrics.spun_s for core in cores), flush=True)
     await asyncio.gather(*(server.stop(None) for server in servers))
 
 

@@ -3,11 +3,13 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import ticktrim
 from tests import bundles
 from tests.engine.networks import deeplob_like, random_rows, stock_signals, streamed
+from ticktrim.engine.checks import SignalError
 from ticktrim.graph.emit import emit
 
 
@@ -34,6 +36,22 @@ def test_a_bundle_loads_as_its_chosen_model(tmp_path):
 def test_a_missing_model_is_the_users_mistake(tmp_path):
     with pytest.raises(ticktrim.InputError, match=r"nothing\.onnx"):
         ticktrim.load(tmp_path / "nothing.onnx")
+
+
+def test_a_tick_on_which_the_model_fails_is_an_error_that_passes(tmp_path):
+    lookup = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        lookup (float[1, 2, 1] window) => (float[1, 2, 1] signal) <float[3] table = {10, 20, 30}> {
+            index = Cast<to = 7>(window)
+            signal = Gather(table, index)
+        }""")
+    onnx.save(lookup, tmp_path / "lookup.onnx")
+    stream = ticktrim.load(tmp_path / "lookup.onnx").stream()
+    stream.push([0])
+    for tick in ([7], [1]):
+        with pytest.raises(SignalError, match="failed on this window"):
+            stream.push(tick)
+    assert stream.push([2]).tolist() == [[20], [30]]
 
 
 def test_window_calls_never_load_the_compiler(tmp_path):

@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 
-from ticktrim.arrays import all_finite, as_numbers
+from ticktrim.arrays import all_finite
 from ticktrim.errors import InputError, TicktrimError
-
-__all__ = ["SignalError", "as_numbers"]
 
 
 class SignalError(TicktrimError):
-    """The model overflowed on finite input. Unlike a refused tick, this one has entered the window."""
+    """The model overflowed or failed on finite input. Unlike a refused tick, this one has entered the window."""
 
     def __init__(self, message: str = "the model's signal is not finite: look for an extreme value in the window"):
         super().__init__(message)

@@ -10,7 +10,7 @@ from onnxruntime import OrtValue
 
 from ticktrim.arrays import all_finite, as_numbers
 from ticktrim.engine.checks import SignalError, from_bytes, surely_finite, to_bytes
-from ticktrim.graph.runtime import session
+from ticktrim.graph.runtime import ERRORS, session
 from ticktrim.graph.signature import Signature
 
 
@@ -29,7 +29,10 @@ class BoundSession:
         self._binding.bind_ortvalue_output(output, OrtValue.ortvalue_from_numpy(result))
 
     def run(self) -> None:
-        self._session.run_with_iobinding(self._binding)
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except (RuntimeError, *ERRORS) as error:  # an index out of range, say, that the model took from a tick
+            raise SignalError(f"the model failed on this window: {' '.join(str(error).split())[-200:]}") from None
 
     def signal(self) -> np.ndarray:
         self.run()
@@ -62,7 +65,7 @@ class WindowRunner(BoundSession):
         if (len(window), itemsize) == self._direct and surely_finite(window, itemsize):
             with self.lock:
                 self._inbox[:] = window
-                self._session.run_with_iobinding(self._binding)
+                self.run()
                 signal = self._outbox.tobytes()
             if surely_finite(signal, 4):
                 return signal

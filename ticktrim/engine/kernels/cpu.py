@@ -12,4 +12,8 @@ VNNI = "+avx512vnni" in _flags
 
 # A product's tile of sums must fit the registers: at most this many rows, vectors across, and both.
 TILE_ROWS, TILE_VECTORS, TILE_SUMS = (6, 5, 25) if AVX512 else (6, 2, 6)
-PRODUCTS_PER_NS = 100 if AVX512 else 40  # roughly: it only sizes slices
+
+# Rough figures, which only size slices and choose what to keep in a core's own cache.
+PRODUCTS_PER_NS = 100 if AVX512 else 40
+FETCHED_BYTES_PER_NS = 100
+CACHE_BYTES = 2**20

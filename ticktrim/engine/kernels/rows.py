@@ -122,9 +122,9 @@ def cell(code: Code, rows: Value, count: Value, slots: Value, variant: Value, un
         for address in _addresses(code, rows, count, slots):
             out, from_input, from_state, state = (address(slot) for slot in range(4))
             for at in code.range(size, VECTOR_BYTES):
-                gates = 4 if name == "lstm" else 3
-                x = [code.load(FLOATS, from_input, size * gate + at) for gate in range(gates)]
-                h = [code.load(FLOATS, from_state, size * gate + at) for gate in range(gates)]
+                input_gates, state_gates = {"lstm": (4, 4), "gru": (3, 3)}.get(name, (3, 2))
+                x = [code.load(FLOATS, from_input, size * gate + at) for gate in range(input_gates)]
+                h = [code.load(FLOATS, from_state, size * gate + at) for gate in range(state_gates)]
                 if name == "lstm":
                     enter, leave, keep = (sigmoid(x[gate] + h[gate]) for gate in range(3))
                     kept = keep * code.load(FLOATS, state, whole_vectors(size) + at)

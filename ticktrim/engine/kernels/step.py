@@ -66,6 +66,16 @@ def _exchange_control(code: Code, keep: Value, add: Value) -> Value | None:
     return old
 
 
+@kernel
+def _recall(code: Code, address: Value, size: Value) -> None:
+    """Reads memory into the cache, back to front, so that a smaller cache keeps what is needed first.
+
+    A CPU drops most of so many prefetches, and LLVM would drop plain loads whose values go unused.
+    """
+    for at in code.range(size, tables.VECTOR_BYTES):
+        code.builder.load_atomic(code.pointer(WORD, address, size - tables.VECTOR_BYTES - at), "monotonic", 4)
+
+
 @_inline
 def _enter(memory: int, as_doubles: bool) -> bool:
     """Moves the arriving tick into the ring, if it is finite in the model's own precision."""
@@ -190,6 +200,8 @@ def step(memory: int, budget_ns: int) -> int:
             if tick == newest:
                 break
         else:
+            if state.oldest > newest:
+                _recall((base + plan.first_weights, plan.recall_size))
             spent_ns = _number(base + plan.costs, stop).value - _number(base + plan.costs, start).value
             budget_ns -= spent_ns
             if budget_ns < spent_ns:

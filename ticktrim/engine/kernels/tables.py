@@ -56,7 +56,7 @@ INBOX = 2 * VECTOR_BYTES
 # The start of a plan's memory. All other offsets count from here, or from a stream's memory if they say so.
 PLAN = _record(
     "i8", "window", "tick_size", "double_tick", "outbox", "signal_size", "double_signal",
-    "operations", "operation_count", "costs", "least_levels", "addresses", "nonzeros",
+    "operations", "operation_count", "costs", "least_levels", "addresses", "nonzeros", "first_weights", "recall_size",
 )  # fmt: skip
 OPERATION = _record(
     "i4", "kernel", "variant", "double", "channels", "inner", "positions", "slots", "least_slack",

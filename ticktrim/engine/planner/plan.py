@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ticktrim.engine.kernels import tables
-from ticktrim.engine.kernels.cpu import PRODUCTS_PER_NS, TILE_ROWS
+from ticktrim.engine.kernels.cpu import CACHE_BYTES, FETCHED_BYTES_PER_NS, PRODUCTS_PER_NS, TILE_ROWS
 from ticktrim.engine.kernels.tables import INBOX, Kernel, whole_vectors
 from ticktrim.engine.planner.memory import Arena
 from ticktrim.engine.planner.placement import Batch, batches, last_readers, ring_depths
@@ -48,7 +48,14 @@ def make_plan(network: Network, wanted: Sequence[str]) -> Plan:
         raise NoStepError("its weights take more than 1 GiB")
 
     shared, levels = layout.shared, 1 + max(series.slack for series in derived.series)
+    first_weights, costs_ns = shared.size, _costs_ns(ordered, levels)
+    for batch in ordered:
+        if batch[0].recipe and not batch[0].slack:
+            shared.put(batch[0].recipe.weights)  # together, in the order in which an answer reads them
+    recall_size = min(shared.size - first_weights, CACHE_BYTES)
     operations = np.array([layout.operation(batch) for batch in ordered], tables.OPERATION)
+    # Catch-up that pushes those weights out of the cache ends by fetching them again, if that adds little to it.
+    recalls = shared.size > CACHE_BYTES // 2 and recall_size / FETCHED_BYTES_PER_NS < costs_ns[-1] / 20
     header = _entry(
         tables.PLAN,
         window=signature.window,
@@ -59,7 +66,9 @@ def make_plan(network: Network, wanted: Sequence[str]) -> Plan:
         double_signal=network.output in network.doubles,
         operations=shared.put(operations),
         operation_count=len(operations),
-        costs=shared.put(_costs_ns(ordered, levels)),
+        costs=shared.put(costs_ns),
+        first_weights=first_weights,
+        recall_size=recall_size if recalls else 0,
         least_levels=TILE_ROWS if any(len(batch) >= TILE_ROWS and _products(batch[0]) for batch in ordered) else 1,
         addresses=shared.reserve(8 * _most(operations, "series_count", "positions", "slots")),
         nonzeros=shared.reserve(8 * _most(operations, "slots", "inner")),

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from dataclasses import replace
 from functools import wraps
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from ticktrim.bundle.manifest import version_of
 from ticktrim.engine.scheduler import Scheduler
 from ticktrim.errors import InputError
 from ticktrim.server.core import Core, warmed
+from ticktrim.server.idle import WARM_S, Idle
 from ticktrim.server.limits import Limits, Refusal
+from ticktrim.server.metrics import Metrics
 from ticktrim.server.sequences import Sequences
 from ticktrim.server.signals import Session
 from ticktrim.wire import signals_pb2 as pb
@@ -76,7 +79,7 @@ async def test_swaps_amid_ticks_primes_and_resets_lose_nothing(ticks_per_turn):
         await swap
         for _ in range(100):
             one_message()
-    assert sum(one != other for one, other in zip(versions, versions[1:], strict=False)) >= 9  # noqa: RUF007
+    assert sum(one != other for one, other in pairwise(versions)) >= 9
 
 
 @on_a_loop
@@ -183,3 +186,22 @@ async def test_each_live_window_is_sampled_once():
     assert np.array_equal(core.sample_window(), ROWS[:WINDOW]) and core.sample_window() is None
     ask(session, "", ROWS[5 : 5 + WINDOW], action=pb.ACTION_WINDOW)
     assert np.array_equal(core.sample_window(), ROWS[5 : 5 + WINDOW])
+
+
+@on_a_loop
+async def test_caches_are_kept_warm_only_for_a_while_after_a_tick():
+    touches, metrics = [], Metrics()
+    idle = Idle(Scheduler(), metrics, lambda: touches.append(None), stay_hot=False)
+    idle.resume()
+    await asyncio.sleep(0.02)
+    assert not touches
+    while not touches:
+        metrics.ticks += 1
+        idle.resume()
+        await asyncio.sleep(0.02)
+    await asyncio.sleep(2 * WARM_S)
+    await asyncio.sleep(0.02)
+    touches.clear()
+    idle.resume()
+    await asyncio.sleep(0.02)
+    assert not touches

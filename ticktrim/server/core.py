@@ -53,10 +53,11 @@ class Core:
         self._swapping = asyncio.Lock()
         self._newest: Symbol | tuple[bytes, bool] | None = None  # a window is its values and `doubles`
         self._calls: Calls = "stream"  # the newest call's kind
+        self._state_bytes: int = 0  # per symbol
         self._adopt(model)
         self.registry = CollectorRegistry()
         for collector in (self, self.metrics, ProcessCollector(registry=None)):
-            self.registry.register(collector)  # type: ignore[arg-type]
+            self.registry.register(collector)
 
     # Ticks
 

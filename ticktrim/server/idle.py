@@ -9,6 +9,7 @@ from ticktrim.engine.scheduler import Scheduler
 from ticktrim.server.metrics import Metrics
 
 LONGEST_WAIT_S = 0.001  # ticks that never let up still leave a swap one turn this often
+GIVEN_AWAY_SHARE = 0.05  # of its time, the most that the loop loses to other processes by yielding
 
 # A core that sleeps for a few milliseconds wakes with empty caches, and the ticks that follow such gaps are
 # the p99. So for a while after each tick it is woken often, for a small share of its time.
@@ -29,7 +30,7 @@ class Idle:
         self._scheduler, self._metrics, self._touch, self._stay_hot = scheduler, metrics, touch, stay_hot
         self._loop = asyncio.get_running_loop()
         self._running = self._napping = False
-        self._turn_s = 0.0
+        self._turn_s = self._give_way_from_s = 0.0
         self._spun_at = -1  # the tick count at the last turn, if that turn only kept hot
         self._napped_at = 0  # the tick count when the last nap ended
         self._warm_until_s = 0.0
@@ -51,7 +52,7 @@ class Idle:
             self.job(away_s)
         elif not more and self._stay_hot:
             self._touch()
-            os.sched_yield()  # gRPC's threads share this core
+            self._give_way_from_s = 0.0  # there is nothing to starve
             self._spun_at = self._metrics.ticks
             if spun_at == self._spun_at:
                 self._metrics.spun_s += perf_counter() - self._turn_s
@@ -60,9 +61,18 @@ class Idle:
                 self._nap()
             return
         self._turn_s = perf_counter()
+        self._give_way()
         self._running = True
         # A tick that came during this slice needs two rounds of the loop to reach its handler.
         self._loop.call_soon(self._loop.call_soon, self._turn)
+
+    def _give_way(self) -> None:
+        """A tick comes through two of gRPC's threads, and the kernel need not let them interrupt this one."""
+        if self._turn_s >= self._give_way_from_s:
+            os.sched_yield()
+            # A busy process takes the offer too, for milliseconds each time, and would starve the catch-up.
+            if (gone_s := perf_counter() - self._turn_s) > LONGEST_WAIT_S:
+                self._give_way_from_s = self._turn_s + gone_s / GIVEN_AWAY_SHARE
 
     def _nap(self) -> None:
         start_s, pause_s = perf_counter(), NAP_S

@@ -109,7 +109,7 @@ class Inference:
         except Refusal as refusal:
             await refuse(self._core, context, refusal)
         self._core.idle.replying = True
-        context.add_done_callback(lambda _: self._core.idle.resume())
+        context.add_done_callback(lambda _: self._core.idle.resume())  # type: ignore[arg-type]
         return response.SerializeToString()
 
     async def _infer_stream(self, _: object, context: ServicerContext) -> None:
@@ -146,7 +146,6 @@ class Inference:
             signal, flags = self._step(windows[0], parameters, owner)
             signals = [] if signal is None else [signal]
             response.parameters["warming_up"].bool_param = signal is None
-            latency_ns = core.answered(received_ns, send_time_ns)
         else:
             if parameters.get("sequence_start") or parameters.get("sequence_end"):
                 raise Refusal("malformed", "a sequence needs an id: send a sequence_id other than 0")
@@ -156,19 +155,19 @@ class Inference:
                 raise Refusal("limit", f"the batch has {len(windows)} windows: send at most {BATCH_WINDOWS}")
             for window in windows:
                 if signals:  # each window of a batch is a tick of its own, and others get their turn between
+                    core.answered(received_ns, send_time_ns)
                     await asyncio.sleep(0)
                     received_ns = perf_counter_ns()
                 signal, window_flags = core.predict(window.tobytes(), self._doubles, model)
                 signals.append(signal)
                 flags |= window_flags
-                latency_ns = core.answered(received_ns, send_time_ns)
         shape = (len(signals), *self._signature.signal_shape)
         response.outputs.add(name=self._signature.output_name, datatype="FP32", shape=shape)
         response.raw_output_contents.append(b"".join(signals))
-        response.parameters["latency_ns"].int64_param = latency_ns
         for name, bit in FLAGS.items():
             if flags & bit:
                 response.parameters[name].bool_param = True
+        response.parameters["latency_ns"].int64_param = core.answered(received_ns, send_time_ns)
 
     def _step(
         self, rows: np.ndarray, parameters: dict[str, Any], owner: set[SequenceId] | None

@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+import signal
 from importlib.metadata import version
 from pathlib import Path
 from time import monotonic
@@ -65,4 +66,5 @@ def _machine() -> str:
     )
 
 
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no suspended server is left behind
 main()

@@ -87,6 +87,8 @@ def stock_signals(model: Path, windows: np.ndarray) -> np.ndarray:
 
 def require_same(signals: np.ndarray, expected: np.ndarray, who: str, int8: bool = False) -> None:
     """No time is reported for a wrong answer."""
+    if signals.shape != expected.shape:
+        raise SystemExit(f"{who} gave signals of shape {signals.shape}, not {expected.shape}")
     same = fidelity(signals, expected) >= 0.999 if int8 else np.allclose(signals, expected, 1e-5, 1e-5)
     if not same:
         raise SystemExit(f"{who} differs from onnxruntime by up to {np.abs(signals - expected).max():.2g}")

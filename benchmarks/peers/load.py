@@ -27,9 +27,9 @@ class Calls:
 
 def compiled(calls: Calls, due_s: np.ndarray, in_flight: int = 1 << 30) -> tuple[np.ndarray, list[bytes]]:
     """Each call's round trip in µs from when it was due, and its reply."""
-    number = struct.Struct("q").pack
-    plan = [number(len(due_s)), (due_s * 1e9).astype(np.int64).tobytes(), number(len(calls.messages))]
-    plan += [number(len(message)) + message for message in calls.messages]
+    number, messages = struct.Struct("q").pack, calls.messages[: len(due_s)]
+    plan = [number(len(due_s)), (due_s * 1e9).astype(np.int64).tobytes(), number(len(messages))]
+    plan += [number(len(message)) + message for message in messages]
     kind = "unary" if calls.unary else "stream"
     command = [BUILD / "peers" / "load", calls.address, calls.method, kind, str(in_flight)]
     result = subprocess.run(

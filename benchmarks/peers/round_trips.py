@@ -61,6 +61,8 @@ def measure(case: Case, scale: float) -> Results:
                 expected[name] = stock_signals(bundle / "model.onnx", windows)
             contenders[ECHO] = servers.plain(None, ours.calls.messages)
 
+        for contender in contenders.values():
+            contender.pause()
         figures = {
             name: Figures(_sustained_hz(it, lead, scale), fidelities.get(name)) for name, it in contenders.items()
         }
@@ -72,7 +74,8 @@ def measure(case: Case, scale: float) -> Results:
                 for name, contender in contenders.items():
                     # A window's worth of untimed calls comes first: it fills a stream, and warms the others.
                     start_s = 0.03 + 1.5 * lead / figures[name].sustained_hz
-                    times_us, replies = send(contender.calls, np.concatenate([np.zeros(lead), start_s + due_s]))
+                    with contender.running():
+                        times_us, replies = send(contender.calls, np.concatenate([np.zeros(lead), start_s + due_s]))
                     figures[name].times_us[client] += times_us[lead:].tolist()
                     if name != ECHO:
                         signals = np.array(
@@ -83,7 +86,8 @@ def measure(case: Case, scale: float) -> Results:
         for name, contender in contenders.items():
             figures[name].memory_mb = contender.memory_mb()
         empty = load.Calls(contenders[TRITON].calls.address, INFERENCE + "ServerLive", [b""], unary=True)
-        empty_us = float(np.median(load.compiled(empty, poisson_s(round(rate_hz), rate_hz))[0]))
+        with contenders[TRITON].running():
+            empty_us = float(np.median(load.compiled(empty, poisson_s(round(rate_hz), rate_hz))[0]))
     return Results(rate_hz, figures, empty_us + onnxruntime_us(case))
 
 
@@ -95,4 +99,5 @@ def _sustained_hz(contender: Contender, lead: int, scale: float) -> float:
         return count / (answered_us[-1] - answered_us[lead - 1]) * 1e6
 
     # Long enough that work put off until after a reply cannot hide.
-    return burst(max(round(burst(lead) * scale), 4 * lead))
+    with contender.running():
+        return burst(max(round(burst(lead) * scale), 4 * lead))

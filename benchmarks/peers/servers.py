@@ -8,8 +8,8 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -45,8 +45,18 @@ class Contender:
     pid: int
 
     def memory_mb(self) -> float:
-        process = psutil.Process(self.pid)
-        return sum(member.memory_info().rss for member in [process, *process.children(recursive=True)]) / 1e6
+        return sum(process.memory_info().rss for process in _family(self.pid)) / 1e6
+
+    def pause(self) -> None:
+        """An idle server's timers would otherwise fall into the others' tails."""
+        for process in _family(self.pid):
+            process.suspend()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        _resume(self.pid)
+        yield
+        self.pause()
 
 
 class Servers(ExitStack):
@@ -74,8 +84,8 @@ class Servers(ExitStack):
         command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}", "--allow-http=false", "--allow-metrics=false"]
         command += ["--grpc-infer-allocation-pool-size=128", "--log-info=false", "--exit-timeout-secs=1"]
         environment = {
-            "PYTHONHOME": sys.base_prefix,
-            "PYTHONPATH": str(packages),
+            # The backend takes the packages of the first Python on PATH. With numpy 2 its outputs are empty.
+            "PATH": f"{BUILD / 'peers/triton/bin'}:{os.environ['PATH']}",
             "LD_LIBRARY_PATH": f"{sysconfig.get_config_var('LIBDIR')}:{packages}/nvidia_pytriton.libs",
         }
         pid = self._start(command, folder, port, environment)
@@ -116,7 +126,7 @@ class Servers(ExitStack):
         command += ["--metrics", "127.0.0.1:0", *(["--reprune", "off", "--state", folder] if model.is_dir() else [])]
         pid = self._start(command, folder, port, {}, model.stem)
         calls = Calls(f"127.0.0.1:{port}", codec.STREAM, messages)
-        return Contender(calls, lambda reply: codec.PackedReply.FromString(reply).signal, pid)
+        return Contender(calls, _signal, pid)
 
     def socket_echo(self) -> int:
         """No gRPC at all. Returns its port."""
@@ -162,6 +172,13 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
+def _signal(message: bytes) -> bytes:
+    reply = codec.PackedReply.FromString(message)
+    if reply.status != pb.STATUS_OK:
+        raise SystemExit(f"ticktrim gave no signal: {reply}")
+    return reply.signal
+
+
 def _infer_calls(port: int, windows: np.ndarray) -> Calls:
     tensor = {"name": "window", "datatype": "FP32", "shape": [1, *windows.shape[1:]]}
     requests = (
@@ -178,7 +195,18 @@ def _ready(channel: grpc.Channel, model: str) -> bool:
     return oip.ModelReadyResponse.FromString(reply).ready
 
 
+def _family(pid: int) -> list[psutil.Process]:
+    return [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]
+
+
+def _resume(pid: int) -> None:
+    for process in _family(pid):
+        process.resume()
+
+
 def _stop(process: subprocess.Popen) -> None:
+    with suppress(psutil.NoSuchProcess):
+        _resume(process.pid)
     process.terminate()  # so that Triton frees its shared memory
     try:
         process.wait(10)

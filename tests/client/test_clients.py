@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
@@ -155,6 +155,21 @@ def test_a_late_reply_is_not_taken_for_a_later_ticks(server, connect):
     rows = iter(range(13, len(ROWS)))
     answer = insist(lambda: client.push("ES", ROWS[next(rows)]))
     assert_same([answer.signal], expected(ROWS[: next(rows)])[-1:])
+
+
+def test_failover_completes_though_no_call_waits_long_enough_to_see_it(server, start, connect):
+    doomed = start()
+    client = connect([doomed.address, server.address], timeout_s=1e-4)
+    kill(doomed)
+    before, rows = server.metric("ticktrim_ticks_total"), iter(np.tile(ROWS, (10, 1)))
+
+    def reached_the_spare():
+        with suppress(TimeoutError):
+            client.push("ES", next(rows))
+        return server.metric("ticktrim_ticks_total") > before
+
+    wait_until(reached_the_spare)
+    assert client.address == server.address
 
 
 def test_a_silent_replica_is_left_and_one_with_other_inputs_is_passed_over(server, start, connect, tmp_path):

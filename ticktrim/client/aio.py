@@ -158,22 +158,34 @@ class _AsyncLink:
     def __init__(self, tls: Tls | None) -> None:
         self._tls = tls
         self.channels: dict[str, Any] = {}
+        self._asking: asyncio.Task[pb.Description | str] | None = None
         self._stream: _Stream | None = None
 
-    async def describe(self, address: str, timeout_s: float) -> pb.Description:
+    async def describe(self, address: str, timeout_s: float, wait_s: float) -> pb.Description | None:
         if address not in self.channels:
             self.channels[address] = open_channel(grpc.aio, address, self._tls)
+        asking = self._asking = self._asking or asyncio.create_task(self._ask(address, timeout_s))
+        if not (await asyncio.wait([asking], timeout=wait_s))[0] or asking.cancelled():
+            return None
+        self._asking = None
+        if isinstance(answer := asking.result(), str):
+            raise ReplicaError(answer)
+        return answer
+
+    async def _ask(self, address: str, timeout_s: float) -> pb.Description | str:
         try:
-            message = await self.channels[address].unary_unary(DESCRIBE)(b"", timeout=timeout_s)
+            return pb.Description.FromString(await self.channels[address].unary_unary(DESCRIBE)(b"", timeout=timeout_s))
         except grpc.RpcError as error:
-            raise ReplicaError(cause(error)) from None
-        return pb.Description.FromString(message)
+            return cause(error)  # an exception that nobody came back for would be logged
 
     def open(self, address: str) -> None:
         self._stream = stream = _Stream(self.channels[address].stream_stream(STREAM)())
         self.send, self.receive = stream.send, stream.receive
 
     def drop(self) -> None:
+        if self._asking:
+            self._asking.cancel()
+            self._asking = None
         if self._stream:
             self._stream.end("dropped")
             self._stream = None

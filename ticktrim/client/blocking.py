@@ -109,13 +109,20 @@ def finish(steps: Coroutine[Any, Any, Result]) -> Result:
 class BlockingLink:
     def __init__(self, targets: Sequence[str], tls: Tls | None) -> None:
         self.channels = {address: open_channel(grpc, address, tls) for address in targets}
+        self._asking: Any = None
         self._call: Any = None
 
-    async def describe(self, address: str, timeout_s: float) -> pb.Description:
+    async def describe(self, address: str, timeout_s: float, wait_s: float) -> pb.Description | None:
+        if self._asking is None:
+            self._asking = self.channels[address].unary_unary(DESCRIBE).future(b"", timeout_s)
         try:
-            return pb.Description.FromString(self.channels[address].unary_unary(DESCRIBE)(b"", timeout_s))
+            message = self._asking.result(wait_s)
+        except grpc.FutureTimeoutError:
+            return None
         except grpc.RpcError as error:
             raise ReplicaError(cause(error)) from None
+        self._asking = None
+        return pb.Description.FromString(message)
 
     def open(self, address: str) -> None:
         # Each stream has queues of its own, so nothing from a dropped one is ever read.
@@ -155,6 +162,7 @@ class BlockingLink:
         return message
 
     def drop(self) -> None:
+        self._asking = None  # gRPC cancels a call that nobody holds
         if self._call is not None:
             self._call.cancel()
             self._outbox.put(None)

@@ -18,7 +18,7 @@ from ticktrim.wire import signals_pb2 as pb
 
 TIMEOUT_S = 5.0
 FAILOVER_S = 1.0
-_PAUSE_S = 0.02  # between rounds over the replicas
+_PAUSE_S = 0.02  # before a replica that failed is asked again
 _REFUSED = pb.STATUS_REFUSED
 _FLOAT32 = np.dtype(np.float32)
 _NO_ROWS = np.empty(0, _FLOAT32)
@@ -71,7 +71,9 @@ class Answer:
 class Link(Protocol):
     """At most one open stream, to one replica. Its methods raise `ReplicaError` when that replica fails."""
 
-    async def describe(self, address: str, timeout_s: float) -> pb.Description: ...
+    async def describe(self, address: str, timeout_s: float, wait_s: float) -> pb.Description | None:
+        """None after `wait_s`. The question then stays open for the next call, until `timeout_s` or `drop`."""
+
     def open(self, address: str) -> None: ...
     def send(self, message: bytes, /) -> None: ...
     async def receive(self, timeout_s: float) -> bytes | None: ...
@@ -89,6 +91,7 @@ class Session:
         self._streaming = self._closed = False
         self._heard_s = 0.0  # since when the replica has owed a reply
         self._failures: dict[str, str] = {}
+        self._retry_s: dict[str, float] = {}
         self._ledger: Ledger | None = None
         self._dtype: np.dtype | None = None
         self._row: tuple[int, ...] = ()
@@ -137,25 +140,25 @@ class Session:
         return self._submit(pb.ACTION_RESET, symbol, _NO_ROWS, 0, 0)
 
     async def find_replica(self, deadline_s: float) -> bool:
-        """Asks the replicas in turn, until the one at `address` has described a model that fits."""
-        while (left_s := deadline_s - monotonic()) > 0 and not self._closed:
-            if self._turn and self._turn % len(self._addresses) == 0 and self.address in self._failures:
-                await self._link.sleep(min(_PAUSE_S, left_s))
+        """Asks the replicas in turn, until the one at `address` has described a model that fits.
+
+        The search goes on where the last one stopped, so it ends even if each may take only microseconds.
+        """
+        while (now_s := monotonic()) < deadline_s and not self._closed:
+            if now_s < (retry_s := self._retry_s.get(self.address, 0)):
+                await self._link.sleep(min(retry_s, deadline_s) - now_s)
+                continue
             try:
-                model = await self._link.describe(self.address, min(left_s, self._failover_s))
-                if self._ledger is None:
-                    self._ledger = Ledger(model)
-                self._ledger.accept(model)
-                return True
+                if model := await self._link.describe(self.address, self._failover_s, deadline_s - now_s):
+                    self._ledger = self._ledger or Ledger(model)
+                    self._ledger.accept(model)
+                    return True
             except ReplicaError as error:
-                # A try that the deadline cut short says less than an earlier one.
-                self.leave_replica(
-                    self._failures.get(self.address, str(error)) if monotonic() >= deadline_s else str(error)
-                )
+                self.leave_replica(str(error))
         return False
 
     def leave_replica(self, reason: str) -> None:
-        self._failures[self.address] = reason
+        self._failures[self.address], self._retry_s[self.address] = reason, monotonic() + _PAUSE_S
         self._turn += 1
         self._streaming = False
         self._link.drop()
@@ -163,7 +166,8 @@ class Session:
             self._ledger.stream_lost()
 
     def failures(self) -> str:
-        return "; ".join(f"{address}: {reason}" for address, reason in self._failures.items())
+        reasons = {self.address: "silent"} | self._failures
+        return "; ".join(f"{address}: {reason}" for address, reason in reasons.items())
 
     def _submit(self, action: int, symbol: str, rows: np.ndarray, sequence: int, event_time_ns: int) -> Request:
         ledger, now_s = self.ledger, monotonic()
@@ -190,6 +194,8 @@ class Session:
                     ledger.receive(message)
                 elif give_up_s <= deadline_s:
                     raise ReplicaError(f"silent for {self._failover_s:g} s")
+                elif (oldest := ledger.in_flight[0]) and oldest.deadline_s + self._failover_s < deadline_s:
+                    raise ReplicaError(f"more than {self._failover_s:g} s behind")  # or its queue would only grow
                 else:
                     raise self._timeout(f"{self.address} is slow")
             except ReplicaError as error:

@@ -104,6 +104,15 @@ def test_a_tail_that_was_measured_in_a_noisy_moment_does_not_hide_a_rung():
     assert run.live(4, lambda _: {"p99_us": 5000})[0][2].version == FASTEST.version
 
 
+def test_nor_does_it_keep_the_chosen_model_from_returning():
+    noisy = replace(CHOSEN, latency=replace(CHOSEN.latency, p99_us=390))
+    run = Run(replace(MANIFEST, ladder=(SLOWER, noisy, *MANIFEST.ladder[2:])))
+    costs_us = {rung.version: rung.latency.p99_us for rung in MANIFEST.ladder}
+    for factor in (1, 2, 1):
+        run.live(60, lambda _: {"p99_us": factor * costs_us[run.controller.current.version]})  # noqa: B023
+    assert [decision.rung.version for decision in run.decisions] == [FASTEST.version, CHOSEN.version]
+
+
 def test_a_decision_carries_its_evidence():
     run = Run()
     run.live(4, doubled)
@@ -218,6 +227,14 @@ def test_asks_for_one_reprune_at_the_slowdown_it_sees():
     run = stepped()
     assert run.controller.slowdown(run.decisions[-1].evidence) == pytest.approx(2)
     assert run.live(600, doubled) == []
+
+
+def test_a_fixed_wait_is_not_taken_for_a_slower_core():
+    run = Run(reprunes=True)
+    run.live(9, lambda cost_us: {"p99_us": cost_us + 110})
+    assert (run.decisions[-1].action, run.controller.current) == ("reprune", FASTEST)
+    asked_us = 0.8 * BUDGET_US / run.controller.slowdown(run.decisions[-1].evidence)
+    assert asked_us == pytest.approx(0.8 * BUDGET_US - 110, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Literal
 
 from ticktrim.bundle.manifest import HEADROOM, Manifest, Rung
-from ticktrim.server.control.ladder import in_order, is_faster, usable_rungs
+from ticktrim.server.control.ladder import is_faster, steadied, usable_rungs
 from ticktrim.server.control.observation import MAX_LAG_US, MAX_LOAD, MIN_TICKS, QUIET_SHARE, Observation, typical
 from ticktrim.units import format_us
 
@@ -54,7 +54,7 @@ class Controller:
     """Moves between the bundle's chosen model and faster ones, all of them above the fidelity floor."""
 
     def __init__(self, manifest: Manifest, budget_us: float, *, moves: bool, reprunes: bool) -> None:
-        manifest = in_order(manifest)
+        manifest = steadied(manifest)
         self.current = manifest.model
         self.ladder = usable_rungs(manifest)
         self.stuck: Literal["floor_reached", "swap_did_not_help"] | None = None
@@ -107,13 +107,14 @@ class Controller:
         return self._climb_back(typical(self._recent)) or self._ask_to_reprune(typical(self._recent))
 
     def slowdown(self, evidence: Sequence[Observation]) -> float:
-        """How much slower the model in service runs here than when it was measured."""
+        """How much slower than measured a model would run here, at the size that just fits the aim."""
         seen = typical(evidence)
         # An overloaded loop needs a model that is cheaper by the overload, whatever its p99 is.
-        share = seen.p99_us / self.budget_us
-        if seen.overload > 1:
-            share = self._pressure(seen)
-        return share * self.budget_us / self.current.latency.p99_us
+        room = HEADROOM / (self._pressure(seen) if seen.overload > 1 else seen.p99_us / self.budget_us)
+        # Time spent waiting for the core makes a small model look slower than a larger one would be.
+        growth = room ** (1 / self._elasticity) if room > 1 else room
+        fitting_us = min(self.current.latency.p99_us * growth, self._manifest.model.latency.p99_us)
+        return HEADROOM * self.budget_us / fitting_us
 
     def objection(self, rival: Rung, rung: Rung, fidelity: float, rival_fidelity: float) -> str | None:
         """Why a re-pruned model must not replace `rival`, given both fidelities on unseen live windows."""
@@ -168,10 +169,10 @@ class Controller:
         faster = [rung for rung in self.ladder if is_faster(rung, self.current)]
         if faster:
             rung = next((rung for rung in faster if self._predict(rung, seen) <= HEADROOM), faster[-1])
-            if self.current is self._manifest.model:
+            if seen.at_s >= self._climb.until_s:
                 self._climb.start(seen.at_s)
-                if self._pressure(seen) < NOISE:  # it hovers at the limit, and its trial passed by luck
-                    self._failed_climb = self._last_climb
+            if self.current is self._manifest.model and self._pressure(seen) < NOISE:
+                self._failed_climb = self._last_climb  # it hovers at the limit, and its trial passed by luck
             return self._move("step", rung, seen, self._describe(seen))
         if self.stuck == "floor_reached":
             return self._ask_to_reprune(seen)

@@ -1,6 +1,9 @@
 """A bundle's ladder, as the loop reads it."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
 
 from ticktrim.bundle.manifest import Latency, Manifest, Rung
 
@@ -11,10 +14,15 @@ def usable_rungs(manifest: Manifest) -> list[Rung]:
     return [manifest.model, *(rung for rung in faster if rung.fidelity >= manifest.min_fidelity)]
 
 
-def in_order(manifest: Manifest) -> Manifest:
-    """The ladder's order is surer than any one rung's measured tail, so the figures are sorted to follow it."""
-    columns = zip(*(astuple(rung.latency) for rung in manifest.ladder), strict=True)
-    figures = zip(*(sorted(column, reverse=True) for column in columns), strict=True)
+def steadied(manifest: Manifest) -> Manifest:
+    """One noisy moment in `compress` inflates a rung's p99, which would bar that rung for ever.
+
+    So no tail counts as longer, against its median, than the ladder's usual, and figures follow the ladder's order.
+    """
+    measured = [rung.latency for rung in manifest.ladder]
+    tail = median(latency.p99_us / latency.p50_us for latency in measured)
+    rows = [(latency.p50_us, min(latency.p99_us, tail * latency.p50_us), latency.work_us) for latency in measured]
+    figures = np.sort(rows, axis=0)[::-1].tolist()
     ladder = (replace(rung, latency=Latency(*row)) for rung, row in zip(manifest.ladder, figures, strict=True))
     return replace(manifest, ladder=tuple(ladder))
 

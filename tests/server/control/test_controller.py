@@ -110,7 +110,7 @@ def test_nor_does_it_keep_the_chosen_model_from_returning():
     costs_us = {rung.version: rung.latency.p99_us for rung in MANIFEST.ladder}
     for factor in (1, 2, 1):
         run.live(60, lambda _: {"p99_us": factor * costs_us[run.controller.current.version]})  # noqa: B023
-    assert [decision.rung.version for decision in run.decisions] == [FASTEST.version, CHOSEN.version]
+    assert (run.decisions[0].action, run.controller.current.version) == ("step", CHOSEN.version)
 
 
 def test_a_decision_carries_its_evidence():

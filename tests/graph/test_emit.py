@@ -10,9 +10,9 @@ from ticktrim.fidelity import fidelity
 from ticktrim.graph import int8
 from ticktrim.graph.emit import emit
 from ticktrim.graph.execute import execute, signals
-from ticktrim.graph.layers import Activation, Conv, Int8, Opaque, Recurrent
+from ticktrim.graph.layers import Activation, Conv, Int8, Opaque, Pool, Recurrent, Span
 from ticktrim.graph.lower import lower
-from ticktrim.graph.network import INPUT
+from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.runtime import session
 from ticktrim.graph.signature import Meaning
 from ticktrim.graph.source import signature_of
@@ -119,3 +119,15 @@ def test_the_signature_and_meaning_survive():
     network = zoo.network("causal_pad")
     signature = replace(network.signature, meaning=Meaning(tuple("abcdefgh"), ("down", "flat", "up"), 60.0, 10, 1e-4))
     assert signature_of(emit(replace(network, signature=signature))) == signature
+
+
+def test_a_mean_pool_between_static_int8_layers_runs():
+    weight, bias = np.random.default_rng(0).normal(size=(2, 1, 8, 8)).astype(np.float32), np.zeros(8, np.float32)
+    layers = (
+        Conv("conv1", (INPUT,), weight, bias, Span(2)),
+        Pool("pool", ("conv1",), "mean", Span(2)),
+        Conv("conv2", ("pool",), weight, bias, Span(2)),
+    )
+    network = Network(replace(zoo.network("tcn").signature, signal_shape=(9, 8)), layers)
+    windows = zoo.windows(network.signature, 32)
+    assert fidelity(zoo.reference(emit(quantized(network, True)), windows), signals(network, windows)) > 0.99

@@ -213,6 +213,8 @@ def _pool(out: Builder, layer: Pool, x: Tensor) -> Tensor:
         axes = np.array([_axis(x, letter) for letter in letters], np.int64)
         return out.apply(f"Reduce{layer.kind.capitalize()}", x, axes) if letters else x
     x, attributes = out.arranged(x, PLANES), products.sliding(layer)
+    if attributes["dilations"] == [1, 1]:  # the int8 pool that onnxruntime may fuse this into rejects the attribute
+        del attributes["dilations"]
     if layer.kind == "max":
         return out.apply("MaxPool", x, **attributes)
     return out.apply("AveragePool", x, count_include_pad=int(layer.count_padding), **attributes)

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from ticktrim.compression.charts import BLUE, GRID, INK, MUTED, RED
 
-NAMES = {"step": "faster rung", "climb": "rung", "undo": "rung", "adopt": "re-pruned on live ticks"}
-COLOURS = {"original": "#c9d8f0", "re-pruned on live ticks": "#c5e5cf"}
+NAMES = {"step": "faster rung", "climb": "slower rung", "undo": "earlier rung", "adopt": "re-pruned"}
+COLOURS = {"original": "#c9d8f0", "re-pruned": "#c5e5cf"}
 
 
 def plot(traffic, budget_us, contention_s, swaps, manifest):
@@ -30,10 +30,10 @@ def plot(traffic, budget_us, contention_s, swaps, manifest):
     names = ["original", *("original" if s.version == manifest.model.version else NAMES[s.action] for s in swaps)]
     for name, (start_s, end_s) in zip(names, itertools.pairwise(starts_s), strict=True):
         bottom.axvspan(start_s, end_s, facecolor=COLOURS.get(name, "#f6dfb8"), edgecolor="white", linewidth=2)
-        if (end_s - start_s) / (edges_s[-1] - edges_s[0]) > 0.009 * len(name):
+        if (end_s - start_s) / (edges_s[-1] - edges_s[0]) > 0.008 * len(name):
             bottom.text((start_s + end_s) / 2, 0.45, name, ha="center", va="center", color=INK, fontsize=9)
     for start_s in starts_s[1:-1]:
-        top.axvline(start_s, color=MUTED, linewidth=0.6, linestyle=":")
+        top.axvline(start_s, ymax=0.9, color=MUTED, linewidth=0.6, linestyle=":")
     bottom.set(yticks=[], ylabel="model", xlabel="seconds since the contention began")
     top.spines[["top", "right"]].set_visible(False)
     bottom.spines[:].set_visible(False)

@@ -241,7 +241,7 @@ class Controller:
             return None  # it is a re-pruned model already, and it holds
         self.repruning = True
         self._reprune.start(seen.at_s)
-        return self._stay("reprune", f"models run {self.slowdown(self._recent):.2f}× as long as measured")
+        return self._stay("reprune", f"with measured costs scaled by {self.slowdown(self._recent):.2f}")
 
     def _move(self, action: Action, rung: Rung, before: Observation | None, reason: str) -> Decision:
         """With `before`, the move is on trial and may be undone."""

@@ -98,6 +98,7 @@ def test_a_deeper_book_serves_a_shallower_model_and_is_labelled_as_it_was_traine
     [
         (("a", "b"), signature(3), r"has 2 columns \(a, b\) but the model takes 3"),
         (("a", "b"), signature(2, inputs=("a", "z")), "z cannot be found"),
+        (("a", "b", "c", "d"), signature(9), "has 4 columns.*takes 9 over 4 ticks"),
         (("f1", "f10", "f2"), signature(3), "out of their numbers' order"),
     ],
 )

@@ -10,7 +10,7 @@ import typer
 
 from ticktrim.cli.data import BreakOption, ColumnsOption, read_data
 from ticktrim.errors import InputError
-from ticktrim.units import format_us
+from ticktrim.units import aligned, format_us
 
 Facts = dict[str, Any]
 _MODEL_SUFFIXES = (".onnx", ".pt", ".pt2", ".pth", ".h5", ".keras")  # read_model explains all but the first
@@ -157,5 +157,4 @@ def _model_text(facts: Facts) -> list[str]:
 def _aligned(rows: Iterable[Sequence[object]]) -> str:
     # Names come from users' files, so control characters are shown and never sent to the terminal.
     cells = [[text if text.isprintable() else repr(text) for text in map(str, row)] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return aligned(cells)

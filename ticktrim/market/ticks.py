@@ -73,7 +73,7 @@ class Ticks:
                 f"the model restarts its window after {meaning.break_s:g} s, and is served that way: leave out --break"
             )
         ticks = replace(self, break_s=meaning.break_s or self.break_s)
-        columns = self._columns_for(meaning.inputs, signature.features)
+        columns = self._columns_for(signature)
         if meaning.horizon and meaning.threshold is not None and self.is_book:
             ticks = ticks.labelled(meaning.horizon, meaning.threshold)
         elif meaning.horizon and meaning.horizon in self.labels_by_horizon:
@@ -92,11 +92,16 @@ class Ticks:
                 ) from None
         return replace(ticks, rows=rows, names=meaning.inputs or self.names)
 
-    def _columns_for(self, inputs: tuple[str, ...], features: int) -> list[int]:
-        width = self.rows.shape[1]
+    def _columns_for(self, signature: Signature) -> list[int]:
+        inputs, features, width = signature.meaning.inputs, signature.features, self.rows.shape[1]
         has = f"{self.source} has {width} columns" + (f" ({abridged(self.names)})" if self.names else "")
         takes = f"the model takes {features}" + (f" ({abridged(inputs)})" if inputs else "")
         if not inputs or not self.names:
+            if features != width == signature.window:
+                raise InputError(
+                    f"{has} but {takes} over {width} ticks: if its axes are the other way round, record its "
+                    "layout in its metadata; otherwise give the features that it was trained on"
+                )
             if width != features:
                 raise InputError(
                     f"{has} but {takes}: give the features that it was trained on, or choose "

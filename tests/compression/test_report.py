@@ -31,11 +31,11 @@ def rung(version, fidelity, p99_us):
     return Rung("model.onnx", version, fidelity, fidelity, Latency(p99_us / 2, p99_us, p99_us / 2), 32, {}, {})
 
 
-def outcome(noise=0.05, budget_us=80.0, **changes):
+def outcome(noise=0.05, budget_us=80.0, fastest=0.96, **changes):
     random = np.random.default_rng(0)
     logits = random.normal(size=(4000, 3))
     signature = Signature("window", "signal", 64, 20, "float32", "batch,time,features", 1, (3,))
-    ladder = (rung("slow", 0.998, 120), rung("chosen", 0.99, 60), rung("fast", 0.96, 35))
+    ladder = (rung("slow", 0.998, 120), rung("chosen", 0.99, 60), rung("fast", fastest, 35))
     manifest = Manifest(
         1,
         {},
@@ -116,6 +116,7 @@ def test_the_page_fetches_nothing(html):
     [
         ({"budget_us": 50.0}, "hold", "over the budget of 50.0 µs"),
         ({"noise": 0.4}, "hold", "on the test rows: below the floor"),
+        ({"fastest": 0.94}, "look", "rung 2, which the server may step down to: below the floor"),
         ({"speedup_asked": 7.0}, "hold", "7× was asked for"),
         ({"recorded": Latency(30, 95, 30)}, "look", "recorded spacing: over the budget"),
     ],

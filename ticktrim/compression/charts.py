@@ -28,7 +28,7 @@ def curves_chart(curves: Sequence[Curve], kept: dict[str, int] | None = None) ->
     labelled = any(point.accuracy is not None for curve in curves for point in curve.points)
     columns = max(1, math.ceil(len(curves) / _LEGEND_ROWS))
     figure = Figure(figsize=(7 + 2.6 * columns, 6.6 if labelled else 4.8), dpi=130, layout="constrained")
-    panels = figure.subplots(1 + labelled, sharex=True, squeeze=False, height_ratios=[5, 2][: 1 + labelled])[:, 0]
+    panels = figure.subplots(2, sharex=True, height_ratios=[5, 2]) if labelled else [figure.subplots()]
     for index, curve in enumerate(curves):
         stroke, marker = _STROKES[index // len(_COLOURS) % len(_STROKES)]
         colour = INK if curve.kind == "history" else _COLOURS[index % len(_COLOURS)]
@@ -68,18 +68,23 @@ def curves_chart(curves: Sequence[Curve], kept: dict[str, int] | None = None) ->
 
 
 def ladder_chart(manifest: Manifest) -> Figure:
-    """Test fidelity against p99 for every rung, with the budget and the fidelity floor."""
+    """Test fidelity against latency for every rung, with the budget and the fidelity floor."""
     figure = Figure(figsize=(9.6, 3.6), layout="constrained")
     axes = figure.subplots()
     points = [(rung.latency.p99_us, _loss(rung.test_fidelity)) for rung in manifest.ladder]
-    axes.plot(*zip(*points, strict=True), "o-", color=BLUE, markerfacecolor="white", linewidth=1.4)
+    rungs = (manifest.dense, *manifest.ladder)
+    medians_us = [rung.latency.p50_us for rung in rungs]
+    losses = [_loss(rung.test_fidelity) for rung in rungs]
+    axes.hlines(losses, medians_us, [rung.latency.p99_us for rung in rungs], color=BLUE, linewidth=1.2, zorder=1.5)
+    axes.plot(medians_us, losses, "|", color=BLUE, markersize=8, markeredgewidth=1.4)
+    axes.plot(*zip(*points, strict=True), "o", color=BLUE, markerfacecolor="white")
     axes.plot(*points[manifest.chosen], "o", color=BLUE, markersize=10)
     names = {point: f"rung {index}" for index, point in enumerate(points)}
     names[points[manifest.chosen]] = "chosen"
     dense = (manifest.dense.latency.p99_us, 0.0)
     axes.plot(*dense, "s", color=INK)
     for point, name in ({dense: "dense"} | names).items():
-        axes.annotate(name, point, (-8, 4), textcoords="offset points", ha="right", color=INK, fontsize=9)
+        axes.annotate(name, point, (9, 0), textcoords="offset points", va="center", color=INK, fontsize=9)
     floor = _loss(manifest.min_fidelity)
     limit: dict[str, Any] = {"color": RED, "linestyle": "--", "linewidth": 1}
     note: dict[str, Any] = {"textcoords": "offset points", "color": RED, "fontsize": 9}
@@ -88,13 +93,13 @@ def ladder_chart(manifest: Manifest) -> Figure:
     axes.axhline(floor, **limit)
     axes.annotate("fidelity floor", (1, floor), (0, 4), xycoords=("axes fraction", "data"), ha="right", **note)
     _fidelity_axis(axes, max(floor, *(loss for _, loss in points)))
-    times_us = [manifest.budget_us, dense[0], *(time_us for time_us, _ in points)]
+    times_us = [manifest.budget_us, dense[0], *medians_us, *(time_us for time_us, _ in points)]
     low_us, high_us = min(times_us) / 1.3, max(times_us) * 1.4
     axes.set(xscale="log", xlim=(low_us, high_us))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if high_us < 30 * low_us else (1, 2, 5)))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda time_us, _: format_us(time_us).replace(".0 ", " ")))
-    axes.set_xlabel(f"p99 tick latency at {manifest.rate_hz:,g} ticks/s", color=MUTED)
+    axes.set_xlabel(f"tick latency, from p50 to p99, at {manifest.rate_hz:,g} ticks/s", color=MUTED)
     return figure
 
 

@@ -69,6 +69,10 @@ def checks_of(outcome: Outcome, measured: quality.Quality) -> list[Check]:
         checks.append(latency(outcome.recorded.p99_us, "at the data's recorded spacing", required=False))
     checks.append(kept(measured.fidelity, "on the test rows", required=True))
     checks.append(kept(measured.worst_stretch, "in their worst stretch"))
+    weakest = min(manifest.ladder, key=lambda rung: rung.test_fidelity)
+    if weakest is not model:
+        where = f"on the test rows for rung {manifest.ladder.index(weakest)}, which the server may step down to"
+        checks.append(kept(weakest.test_fidelity, where))
     for score in measured.scores:
         worse = score.compressed.value < score.dense.low
         finding = f"{'below' if worse else 'not below'} the dense model's {quality.CONFIDENCE:.0%} interval"

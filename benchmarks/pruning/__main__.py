@@ -11,8 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.pruning import ingredients, rival, targets
 from benchmarks.pruning.subject import SPEEDUPS, Subject
-from benchmarks.publish import publish, table
+from benchmarks.publish import DOCS, publish, table
 
+PAGE = "compression-benchmarks.md"
 PARTS = {  # the header, what makes a model's row, and the models
     "window": (targets.WINDOW_HEADER, targets.window, tuple(SPEEDUPS)),
     "rival": (rival.HEADER, rival.compare, tuple(SPEEDUPS)),
@@ -28,24 +29,30 @@ PARTS = {  # the header, what makes a model's row, and the models
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--models", nargs="+", choices=SPEEDUPS, help="print only these rows, and write nothing")
+    parser.add_argument("--models", nargs="+", choices=SPEEDUPS, default=SPEEDUPS, help="measure only these rows")
     options = parser.parse_args()
     if unknown := set(options.parts).difference(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     subject_of = cache(Subject)
     for part in options.parts or PARTS:
         header, row_of, names = PARTS[part]
-        rows, start = [], time.monotonic()
-        for name in (name for name in names if name in (options.models or names)):
+        for name in (name for name in names if name in options.models):
+            start = time.monotonic()
             try:
                 cells = row_of(subject_of(name))
             except targets.NoBundle as refusal:
                 cells = ["–"] * (len(header) - 2) + [f"**missed**: {refusal}"]
-            rows.append([name, *cells])
-            print(f"{part}, {time.monotonic() - start:.0f} s:", " | ".join(rows[-1]), flush=True)
-        if not options.models:
+            rows = _published_rows(part) | {name: [name, *cells]}
             machine = f"{os.cpu_count()} `{get_host_cpu_name()}` cores with onnxruntime {onnxruntime.__version__}"
-            publish("compression-benchmarks.md", part, f"{table(header, rows)}\n\nMeasured on {machine}.")
+            text = table(header, [rows[each] for each in names if each in rows])
+            publish(PAGE, part, f"{text}\n\nMeasured on {machine}.")
+            print(f"{name} took {time.monotonic() - start:.0f} s", flush=True)
+
+
+def _published_rows(part: str) -> dict[str, list[str]]:
+    """By model. A row takes minutes, so each is written as it comes and can be measured again alone."""
+    text = (DOCS / PAGE).read_text("utf-8").split(f"<!-- {part} -->")[1].split(f"<!-- /{part} -->")[0]
+    return {row[0]: row for row in (line[2:-2].split(" | ") for line in text.splitlines())}
 
 
 main()

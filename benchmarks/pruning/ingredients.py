@@ -46,16 +46,18 @@ def ingredients(subject: Subject) -> list[str]:
         pruner = Pruner(study.network, study.windows(study.splits.train, CALIBRATION_WINDOWS), criterion)
         return pruner, allocation_curves(pruner, tutor.validation.windows, True)
 
-    cells = [_cell(subject, emit(swept("refit")[0].dense))]
+    cells = [cell(subject, emit(swept("refit")[0].dense))]
     for method, history in STEPS.values():
         pruner, curves = swept(method.criterion)
         curves = [curve for curve in curves if history or curve.layer != HISTORY]
         workshop = Workshop(pruner, curves, tutor.validation, stopwatch, method)
         share = (1 if method.allocation == "exact" else _BASELINE_SLACK) / speedup
-        candidate, plan = workshop.make(workshop.plans(share, float("inf")), None)
-        cells.append(_cell(subject, emit(candidate.network)))
+        candidate, _ = workshop.make(workshop.plans(share, float("inf")), None)
+        cells.append(cell(subject, emit(candidate.network)))
+    workshop = Workshop(pruner, curves, tutor.validation, stopwatch, method, tuned=True)
+    plans = workshop.plans(1 / speedup, float("inf"))
     for drift in (False, True):
-        cells.append(_cell(subject, emit(workshop.make([plan], replace(tutor, drift=drift))[0].network)))
+        cells.append(cell(subject, emit(workshop.make(plans, replace(tutor, drift=drift))[0].network)))
     return cells
 
 
@@ -64,8 +66,8 @@ def zeros(subject: Subject) -> list[str]:
     network = lower(subject.onnx)
     whole = subject.speedup(emit(network))
     models = (emit(network.replacing(*(sparse(layer, share) for layer in mixers(network)))) for share in ZEROED)
-    return [_cell(subject, model, whole) for model in models]
+    return [cell(subject, model, whole) for model in models]
 
 
-def _cell(subject: Subject, model: bytes, baseline: float = 1.0) -> str:
+def cell(subject: Subject, model: bytes, baseline: float = 1.0) -> str:
     return f"{subject.fidelity(subject.signals(model)):.3f} at {subject.speedup(model) / baseline:.1f}×"

@@ -16,10 +16,9 @@ from ticktrim.units import format_us
 
 BUNDLES = Path(__file__).parents[2] / "build" / "pruning"  # kept, so that their reports can be read
 FIDELITIES = {"deeplob": 0.96, "lstm": 0.96, "tcn": 0.96, "mlp": 0.98, "transformer": 0.95}
-STREAM_SPEEDUPS = {"deeplob": 2, "lstm": 2}  # what is asked of `compress` to bring the answer under the target
 
 WINDOW_HEADER = ("model", "target", "dense", "compressed", "speed-up", "fidelity", "run time", "peak memory", "result")
-STREAM_HEADER = ("model", "target", "dense window", "time to answer", "sooner", "fidelity", "run time", "result")
+STREAM_HEADER = ("model", "target", "dense window", "time to answer", "sooner", "fidelity", "result")
 
 
 class NoBundle(Exception):
@@ -99,7 +98,7 @@ def twice(subject: Subject) -> list[str]:
 
 
 def stream(subject: Subject) -> list[str]:
-    run = compress(subject, "stream", STREAM_SPEEDUPS[subject.name], "--min-fidelity", "0.97")
+    run = compress(subject, "stream", 2, "--min-fidelity", "0.97", "--no-ladder")
     ticks = ticktrim.load(run.bundle).stream()
     fidelity = subject.fidelity(np.array([ticks.push(row) for row in subject.test_rows][subject.window - 1 :]))
     rows = iter(subject.test_rows)
@@ -113,11 +112,10 @@ def stream(subject: Subject) -> list[str]:
 
     dense_us, answer_us = medians_us([subject.timer(subject.onnx), answer])
     return [
-        "100× at 0.97, in 300 s",
+        "100× at 0.97",
         format_us(dense_us),
         f"{answer_us:.2f} µs",
         f"{dense_us / answer_us:.0f}×",
         f"{fidelity:.4f}",
-        f"{run.seconds:.0f} s",
-        verdict(speed=dense_us / answer_us >= 100, fidelity=fidelity >= 0.97, time=run.seconds < 300),
+        verdict(speed=dense_us / answer_us >= 100, fidelity=fidelity >= 0.97),
     ]

@@ -79,13 +79,13 @@ def against_window(subject: Subject, seconds: float) -> tuple[float, float, floa
 
 
 def answers_us(subject: Subject, streams: list, seconds: float, pause: Callable[[], None]) -> np.ndarray:
-    """Each tick goes to a random stream, after `pause`."""
+    """Each tick goes to a random stream, after `pause`, as the server would give it."""
     random, times, deadline = np.random.default_rng(0), [], perf_counter() + seconds
     for tick, index in zip(subject.rows, random.integers(len(streams), size=ROWS).tolist(), strict=True):
-        stream = streams[index]
+        stream, message = streams[index], tick.tobytes()
         pause()
         began = perf_counter_ns()
-        stream.push(tick)
+        stream.push_bytes(message, False)
         times.append(perf_counter_ns() - began)
         stream.prepare()
         if perf_counter() > deadline:

@@ -43,7 +43,7 @@ def main() -> None:
         for case in chosen:
             began_s = monotonic()
             results[case.name] = round_trips.measure(case, scale)
-            print(f"{case.name} took {monotonic() - began_s:.0f} s", flush=True)
+            print(tables.servers({case.name: results[case.name]}), f"\n({monotonic() - began_s:.0f} s)\n", flush=True)
         show("machine", _machine())
         for make in (tables.targets, tables.servers, tables.effects, tables.losses):
             show(make.__name__, make(results))

@@ -5,6 +5,7 @@ import struct
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 from time import perf_counter_ns
 
 import grpc
@@ -32,9 +33,10 @@ def compiled(calls: Calls, due_s: np.ndarray, in_flight: int = 1 << 30) -> tuple
     plan += [number(len(message)) + message for message in messages]
     kind = "unary" if calls.unary else "stream"
     command = [BUILD / "peers" / "load", calls.address, calls.method, kind, str(in_flight)]
-    result = subprocess.run(
-        command, input=b"".join(plan), stdout=subprocess.PIPE, check=True, timeout=_TIMEOUT_S
-    ).stdout
+    with TemporaryFile() as file:  # a pipe takes seconds over the largest windows
+        file.writelines(plan)
+        file.seek(0)
+        result = subprocess.check_output(command, stdin=file, timeout=_TIMEOUT_S)
     times_ns, replies, place = [], [], 0
     while place < len(result):
         time_ns, size = struct.unpack_from("qq", result, place)

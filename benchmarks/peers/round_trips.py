@@ -53,10 +53,10 @@ def measure(case: Case, scale: float) -> Results:
             STREAM: ours,
         }
         if (case.name, "stream") in SPEEDUPS:
-            for calls, name in COMPRESSED.items():
-                bundle, fidelities[name] = case.bundle(calls)
+            for kind, name in COMPRESSED.items():
+                bundle, fidelities[name] = case.bundle(kind)
                 contenders[name] = servers.ticktrim(
-                    bundle, contenders[WINDOW if calls == "window" else STREAM].calls.messages
+                    bundle, contenders[WINDOW if kind == "window" else STREAM].calls.messages
                 )
                 expected[name] = stock_signals(bundle / "model.onnx", windows)
             contenders[ECHO] = servers.plain(None, ours.calls.messages)
@@ -72,16 +72,19 @@ def measure(case: Case, scale: float) -> Results:
                 seconds = SECONDS[case.name] * scale * (1 if client == "C++" else 0.6) / ROUNDS
                 due_s = poisson_s(max(round(rate_hz * seconds), 10), rate_hz, round_number)
                 for name, contender in contenders.items():
-                    # A window's worth of untimed calls comes first: it fills a stream, and warms the others.
-                    start_s = 0.03 + 1.5 * lead / figures[name].sustained_hz
+                    # Untimed calls come first: enough to fill a stream's window, or a few to warm the others.
+                    untimed = lead if name in (STREAM, COMPRESSED["stream"]) else 10
+                    start_s = 0.03 + 1.5 * untimed / figures[name].sustained_hz
+                    cycle = contender.calls.messages
+                    calls = replace(contender.calls, messages=cycle[-untimed:] + cycle[:-untimed])
                     with contender.running():
-                        times_us, replies = send(contender.calls, np.concatenate([np.zeros(lead), start_s + due_s]))
-                    figures[name].times_us[client] += times_us[lead:].tolist()
+                        times_us, replies = send(calls, np.concatenate([np.zeros(untimed), start_s + due_s]))
+                    figures[name].times_us[client] += times_us[untimed:].tolist()
                     if name != ECHO:
                         signals = np.array(
-                            [np.frombuffer(contender.signal(reply), np.float32) for reply in replies[lead:]]
+                            [np.frombuffer(contender.signal(reply), np.float32) for reply in replies[untimed:]]
                         )
-                        places = np.arange(lead, len(replies)) % CYCLE
+                        places = np.arange(len(due_s)) % CYCLE
                         require_same(signals, expected[name][places], f"{name} on {case.name}", name in fidelities)
         for name, contender in contenders.items():
             figures[name].memory_mb = contender.memory_mb()

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import sys
+import threading
 import time
 from dataclasses import dataclass
 
@@ -42,6 +43,13 @@ def become_serving_thread(cores: Cores) -> None:
 
 def become_helper_thread(cores: Cores) -> None:
     _settle(cores.spare or cores.serving, timer_slack_ns=5_000_000)
+
+
+def never_preempt(thread: threading.Thread) -> None:
+    """For the thread that relays grpc.aio's events to the loop. Left alone, it interrupts whoever woke it, goes
+    back to sleep and is woken again: a quarter of a tick's context switches."""
+    if _LINUX and thread.native_id and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        os.sched_setscheduler(thread.native_id, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _settle(cpus: frozenset[int], timer_slack_ns: int) -> None:

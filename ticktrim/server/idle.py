@@ -12,7 +12,9 @@ LONGEST_WAIT_S = 0.001  # ticks that never let up still leave a swap one turn th
 GIVEN_AWAY_SHARE = 0.05  # of its time, the most that the loop loses to other processes by yielding
 
 # A core that sleeps for a few milliseconds wakes with empty caches, and the ticks that follow such gaps are
-# the p99. So for a while after each tick it is woken often, for a small share of its time.
+# the p99. So for a while after each tick it is woken often, for a small share of its time. In a brisk market the
+# ticks do that themselves, and a pending timer would only add microseconds to each wake-up.
+SPARSE_GAP_S = 0.002
 NAP_S = 0.001
 WARM_S = 0.1
 WARM_SHARE = 0.05
@@ -32,8 +34,8 @@ class Idle:
         self._running = self._napping = False
         self._turn_s = self._give_way_from_s = 0.0
         self._spun_at = -1  # the tick count at the last turn, if that turn only kept hot
-        self._napped_at = 0  # the tick count when the last nap ended
-        self._warm_until_s = 0.0
+        self._rested_at, self._rested_s = 0, 0.0  # the tick count and the time when work last ran out
+        self._mean_gap_s = 0.0
 
     def resume(self) -> None:
         self.replying = False
@@ -57,8 +59,7 @@ class Idle:
             if spun_at == self._spun_at:
                 self._metrics.spun_s += perf_counter() - self._turn_s
         elif not more:
-            if not self._napping and self._napped_at != self._metrics.ticks:
-                self._nap()
+            self._rest()
             return
         self._turn_s = perf_counter()
         self._give_way()
@@ -74,15 +75,21 @@ class Idle:
             if (gone_s := perf_counter() - self._turn_s) > LONGEST_WAIT_S:
                 self._give_way_from_s = self._turn_s + gone_s / GIVEN_AWAY_SHARE
 
-    def _nap(self) -> None:
-        start_s, pause_s = perf_counter(), NAP_S
-        if self._napped_at != self._metrics.ticks:
-            self._napped_at, self._warm_until_s = self._metrics.ticks, start_s + WARM_S
-        elif not self._running:
+    def _rest(self) -> None:
+        if new_ticks := self._metrics.ticks - self._rested_at:
+            now_s = perf_counter()
+            gap_s = min((now_s - self._rested_s) / new_ticks, WARM_S)
+            self._mean_gap_s += (gap_s - self._mean_gap_s) / 32
+            self._rested_at, self._rested_s = self._metrics.ticks, now_s
+            if self._mean_gap_s > SPARSE_GAP_S and not self._napping:
+                self._napping = True
+                self._loop.call_later(NAP_S, self._wake)
+
+    def _wake(self) -> None:
+        start_s = perf_counter()
+        self._napping = self._mean_gap_s > SPARSE_GAP_S and start_s < self._rested_s + WARM_S
+        if self._napping:
             self._touch()
             touch_s = perf_counter() - start_s
             self._metrics.spun_s += touch_s
-            pause_s = max(NAP_S, touch_s / WARM_SHARE)
-        self._napping = start_s < self._warm_until_s
-        if self._napping:
-            self._loop.call_later(pause_s, self._nap)
+            self._loop.call_later(max(NAP_S, touch_s / WARM_SHARE), self._wake)

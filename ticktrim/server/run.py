@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -129,6 +130,7 @@ def _load(options: Options, cores: host.Cores) -> tuple[Core, Control | None]:
 
 
 async def grpc_server(core: Core) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
+    threads = set(threading.enumerate())
     server = grpc.aio.server(
         options=[
             ("grpc.so_reuseport", 0),
@@ -146,6 +148,8 @@ async def grpc_server(core: Core) -> tuple[grpc.aio.Server, health.aio.HealthSer
         ],
         maximum_concurrent_rpcs=core.limits.streams + SPARE_CALLS,
     )
+    for relay in set(threading.enumerate()) - threads:
+        host.never_preempt(relay)
     services = {codec.SERVICE: signal_service(core), inference.SERVICE: inference.Inference(core).handlers()}
     checks = health.aio.HealthServicer()
     for name, handlers in services.items():

@@ -41,9 +41,7 @@ def lstm_shape(name: str) -> bytes:
         [helper.make_tensor_value_info("signal", TensorProto.FLOAT, ["batch", 1])],
         [numpy_helper.from_array(value, label) for label, value in constants.items()],
     )
-    return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
-    ).SerializeToString()
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
 
 
 def random_rows(name: str, count: int) -> np.ndarray:

@@ -89,7 +89,7 @@ def test_ways_to_write_numbers(tmp_path, text, expected):
         ("a,b\n1,2\n1,234.5,6\n7,8\n", "line 3: more than the table's 2 cells"),
         ("a,b\n1,2\n3,4\na,b\n5,6\n", r"line 4, column 1 \(a\): 'a' is not a number"),
         ("a;b\n1,234;2\n3,456;4\n", "line 2, .*decimal comma or a thousands separator"),
-        ("bid,ask,bid_size,ask_size\n5,6,1,1\n5,6,1", r"line 3, column 4 \(ask_size\): empty"),
+        ("bid,ask,bid_size,ask_size\n5,6,1,1\n5,6,1,", r"line 3, column 4 \(ask_size\): empty"),
         ("bid,ask,bid_size,ask_size\n5,6,1,1\n5,6,-2,1\n", r"line 3, column 3 \(bid_size\): the size -2"),
         ("a,label\n1.5,0\n2.5,1\n1.5,2\n0.5,oops\n", r"line 5, column 2 \(label\): 'oops'"),
         ("a,b,label\n1.5,2.5,0\n2.5,1\n1.5,0.5,\n", "line 3: only 2 of the table's 3 cells"),
@@ -108,15 +108,23 @@ def test_faults_are_placed(tmp_path, text, message):
 
 
 def test_untidy_cells_far_into_a_file(tmp_path):
-    """The quick reading gives up halfway, and the careful one takes over without losing or repeating a row."""
+    """Each quicker reading gives up in turn, and the next takes over without losing or repeating a row."""
     values = np.random.default_rng(0).integers(-999, 999, (200_000, 2))
     lines = [f"{a},{b}" for a, b in values]
+    lines[100_000] += ".0"
     lines[150_000] = lines[150_000].replace(",", " ,")
     lines.insert(1000, "")
     np.testing.assert_array_equal(read_text(tmp_path, "\n".join(["a,b", *lines])).rows, values)
     lines[190_000] = "1,x"
     with pytest.raises(InputError, match="line 190002, column 2"):
         read_text(tmp_path, "\n".join(["a,b", *lines]))
+
+
+def test_times_and_symbols_that_stop_being_integers_far_into_a_file(tmp_path):
+    lines = [f"{1_340_271_000 + row},7,0.5" for row in range(100_000)]
+    ticks = read_text(tmp_path, "\n".join(["time,symbol,a", *lines, "1340371000.5,007,0.5"]))
+    assert ticks.runs == (("7", 0, 100_000), ("007", 100_000, 100_001))
+    assert ticks.times_ns[-2:].tolist() == [1_340_370_999 * 10**9, 1_340_371_000_500_000_000]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Turns a table's columns into rows, checking each cell on the way."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from ticktrim.market.plan import Plan
 from ticktrim.market.table import ROW, Table
 
 _BLOCK_CELLS = 320_000  # checked and transposed at a time, while they are in the cache
+_PENDING_BLOCKS = 16  # enough to keep the threads busy while the next batch is fetched
 _RESERVED_CELLS = 1 << 29  # at most, before any row is read: an estimate may exceed what the system would grant
 _JUDGED_ROWS = 1000  # spread over the file, to see whether a book's sides are what their names say
 
@@ -27,22 +29,32 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
     # Pages past the last row are never touched, so too high an estimate costs no memory.
     rows = np.empty((min(table.expected_rows, _RESERVED_CELLS // width), width), np.float32 if single else np.float64)
     done, others = 0, []
+    pending: deque[tuple[Future[Fault | None], pl.Series]] = deque()
+
+    def settle(leaving: int) -> None:
+        while len(pending) > leaving:
+            block, places = pending.popleft()
+            if fault := block.result():
+                raise table.bad_cell(places[fault[0]], plan.values[fault[1]], fault[2])
+
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         for frame in table.batches(plan.values, stored):
             if done + len(frame) > len(rows):
+                settle(0)  # the rows may move
                 rows.resize(((done + len(frame)) * 9 // 8, width), refcheck=False)
             columns = [frame.get_column(str(at)).to_numpy() for at in plan.values]
-            fill = partial(_fill, plan, columns, rows[done : done + len(frame)], block_rows)
-            for row, column, problem in filter(None, threads.map(fill, range(0, len(frame), block_rows))):
-                raise table.bad_cell(frame[ROW][row], plan.values[column], problem)
+            fill = partial(threads.submit, _fill, plan, columns, rows[done : done + len(frame)], block_rows)
+            pending.extend((fill(start), frame[ROW]) for start in range(0, len(frame), block_rows))
             done += len(frame)
             others.append(pl.DataFrame([frame.get_column(name) for name in (ROW, *map(str, stored))]))
+            settle(_PENDING_BLOCKS)
+        settle(0)
     if not done:
         raise InputError(f"{table.path} has 0 rows: give a file with one row per tick")
     rows.resize((done, width), refcheck=False)
     if plan.is_book:
         _check_sides(table, rows)
-    return rows, pl.concat(others)
+    return rows, pl.concat(others, how="vertical_relaxed")
 
 
 def _fill(plan: Plan, columns: list[np.ndarray], rows: np.ndarray, block_rows: int, start: int) -> Fault | None:

@@ -3,11 +3,12 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from ticktrim.errors import InputError
@@ -27,8 +28,8 @@ class _Dialect:
     skipped: int  # lines before the data
     width: int
 
-    def scan(self, text: Path | bytes, floats: Sequence[int] = ()) -> pl.LazyFrame:
-        schema = {str(at): pl.Float64 if at in floats else pl.String for at in range(self.width)}
+    def scan(self, text: Path | bytes, types: Mapping[int, type[pl.DataType]]) -> pl.LazyFrame:
+        schema = {str(at): types.get(at, pl.String) for at in range(self.width)}
         return self._scan(text, {**schema, _SURPLUS: pl.String}, self.separator, quote='"')
 
     def lines(self, text: Path) -> pl.LazyFrame:
@@ -67,7 +68,7 @@ def text_table(path: Path) -> Table:
         names = ("", *made_up_names(dialect.width - 1))
 
     with _placing_quotes(path, dialect):
-        sample = dialect.scan(line_end.join(lines).encode()).drop(_SURPLUS).collect()
+        sample = dialect.scan(line_end.join(lines).encode(), {}).drop(_SURPLUS).collect()
     if not (sample.to_series().str.strip_chars() != "").all(ignore_nulls=False):
         sample = sample.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     notation, numbers = find_numbers(sample, separator)
@@ -89,19 +90,27 @@ def text_table(path: Path) -> Table:
 def _frames(
     table: Table, dialect: _Dialect, notation: Notation, floats: Sequence[int], stored: Sequence[int]
 ) -> Iterator[pl.DataFrame]:
+    """Tries the quickest reading first, and goes on with a more tolerant one from wherever that fails."""
     wanted, done = [*map(str, [*floats, *stored]), _SURPLUS], 0
-    if notation.decimal == ".":
-        try:
-            for frame in dialect.scan(table.path, floats).select(wanted).collect_batches():
+    as_floats: dict[int, type[pl.DataType]] = dict.fromkeys(floats, pl.Float64)
+    as_integers = dict.fromkeys(_integer_columns(table), pl.Int64)
+    for types in (as_floats | as_integers, as_floats) if notation.decimal == "." else ():
+        with suppress(pl.exceptions.ComputeError):
+            scan = dialect.scan(table.path, types).select(wanted)
+            for frame in (scan.slice(done) if done else scan).collect_batches():
                 yield frame.with_row_index(ROW, dialect.skipped + done + 1)
                 done += len(frame)
             return
-        except pl.exceptions.ComputeError:
-            pass  # Some cell is not a plain number. The slower way tidies it, or says where it is.
-    rest = dialect.scan(table.path).select(wanted).with_row_index(ROW, dialect.skipped + 1).slice(done)
+    rest = dialect.scan(table.path, {}).select(wanted).with_row_index(ROW, dialect.skipped + 1).slice(done)
     with _placing_quotes(table.path, dialect):
         for frame in rest.collect_batches():
             yield _parsed(table, frame, floats, notation)
+
+
+def _integer_columns(table: Table) -> list[int]:
+    """Those whose sample is written as plain integers, which parse faster than floats or text."""
+    whole = (at for at, values in table.numbers.items() if not np.nansum(values % 1))
+    return [at for at in whole if not table.sample.to_series(at).str.contains(r"[^-\d]|^0\d").any()]
 
 
 @contextmanager
@@ -192,7 +201,7 @@ def _filled_lines(table: Table, frame: pl.DataFrame) -> pl.DataFrame:
     if not frame.to_series(1).has_nulls():
         return frame
     texts = pl.col(pl.String).str.strip_chars() != ""
-    return frame.filter(pl.any_horizontal(pl.col(pl.Float64).is_not_null(), texts))
+    return frame.filter(pl.any_horizontal(pl.col(pl.Float64, pl.Int64).is_not_null(), texts))
 
 
 def _check_short_lines(table: Table, dialect: _Dialect, needed: int) -> None:

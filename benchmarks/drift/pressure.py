@@ -16,7 +16,7 @@ from ticktrim.wire import signals_pb2 as pb
 RATE_HZ = 500
 HEADER = ("", "measured", "target", "")
 QUIET_S, LEAD_S, TAIL_S = 8, 8, 6
-SHORTEST_PRESSURE_S, LONGEST_PRESSURE_S, SPIN_S = 30, 65, 40
+SHORTEST_PRESSURE_S, LONGEST_PRESSURE_S, SPIN_S = 30, 65, 55
 
 
 def windows(served, case):
@@ -108,7 +108,7 @@ def spinner(case):
         time.sleep(3)
         with competitor(1000, 0):
             start_s = time.time()
-            while time.time() < start_s + SPIN_S:
+            while time.time() < start_s + SPIN_S and not fired:
                 time.sleep(1)
                 fired = dict.fromkeys(source.firing(), time.time() - start_s) | fired
         stop_s = time.time()

@@ -26,20 +26,24 @@ groups:
         labels: {severity: page}
         annotations: {summary: Tick latency p99 stays over the budget.}
 
+      # Timers have a grain of 1 ms and may wait for one tick. Beside a busy process, a few in 100 wait longer.
       - alert: TicktrimOverloaded
         expr: |
           rate(ticktrim_loop_busy_seconds_total[1m]) > 0.9
-          or histogram_quantile(0.9, rate(ticktrim_loop_lag_seconds_bucket[1m])) > 0.003
+          or histogram_quantile(0.98, rate(ticktrim_loop_lag_seconds_bucket[1m]))
+            - histogram_quantile(0.99, rate(ticktrim_tick_latency_seconds_bucket[1m])) > 0.0015
           or max without (alert) (ticktrim_control_alert{alert="overloaded"}) == 1
         for: 30s
         labels: {severity: page}
         annotations: {summary: "Ticks queue before the server sees them, whatever p99 says."}
 
       - alert: TicktrimTicksLate
-        expr: histogram_quantile(0.99, rate(ticktrim_tick_age_seconds_bucket[1m])) > 0.01
+        expr: |
+          histogram_quantile(0.99, rate(ticktrim_tick_age_seconds_bucket[1m]))
+            - histogram_quantile(0.99, rate(ticktrim_tick_latency_seconds_bucket[1m])) > 0.003
         for: 90s
         labels: {severity: page}
-        annotations: {summary: Ticks reach the server over 10 ms after they were sent.}
+        annotations: {summary: Ticks reach the server over 3 ms after they were sent.}
 
       - alert: TicktrimFloorReached
         expr: ticktrim_control_alert{alert="floor_reached"} == 1

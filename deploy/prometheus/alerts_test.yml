@@ -76,15 +76,24 @@ tests:
           - exp_labels: {instance: ill, severity: page}
             exp_annotations: {summary: "Ticks queue before the server sees them, whatever p99 says."}
 
-  - name: lag
+  - name: 4% of timers late are a busy neighbour, unless one tick takes as long
     interval: 15s
     input_series:
-      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="ill", le="0.001"}', values: 0+150x60}
-      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="ill", le="0.01"}', values: 0+300x60}
-      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="ill", le="+Inf"}', values: 0+300x60}
-      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="well", le="0.001"}', values: 0+290x60}
-      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="well", le="0.01"}', values: 0+300x60}
-      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="well", le="+Inf"}', values: 0+300x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="ill", le="0.001"}', values: 0+960x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="ill", le="0.006"}', values: 0+1000x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="ill", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="well", le="0.001"}', values: 0+995x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="well", le="0.006"}', values: 0+1000x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="well", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="slow-model", le="0.001"}', values: 0+960x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="slow-model", le="0.006"}', values: 0+1000x60}
+      - {series: 'ticktrim_loop_lag_seconds_bucket{instance="slow-model", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="0.0002"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="0.0002"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="slow-model", le="0.005"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="slow-model", le="+Inf"}', values: 0+1000x60}
     alert_rule_test:
       - alertname: TicktrimOverloaded
         eval_time: 10m
@@ -104,21 +113,30 @@ tests:
           - exp_labels: {instance: ill, severity: page}
             exp_annotations: {summary: "Ticks queue before the server sees them, whatever p99 says."}
 
-  - name: age
+  - name: 5% of ticks late, beyond what the model takes
     interval: 15s
     input_series:
-      - {series: 'ticktrim_tick_age_seconds_bucket{instance="ill", le="0.005"}', values: 0+900x60}
-      - {series: 'ticktrim_tick_age_seconds_bucket{instance="ill", le="0.05"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_age_seconds_bucket{instance="ill", le="0.001"}', values: 0+950x60}
+      - {series: 'ticktrim_tick_age_seconds_bucket{instance="ill", le="0.006"}', values: 0+1000x60}
       - {series: 'ticktrim_tick_age_seconds_bucket{instance="ill", le="+Inf"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_age_seconds_bucket{instance="well", le="0.005"}', values: 0+999x60}
-      - {series: 'ticktrim_tick_age_seconds_bucket{instance="well", le="0.05"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_age_seconds_bucket{instance="well", le="0.001"}', values: 0+995x60}
+      - {series: 'ticktrim_tick_age_seconds_bucket{instance="well", le="0.006"}', values: 0+1000x60}
       - {series: 'ticktrim_tick_age_seconds_bucket{instance="well", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_age_seconds_bucket{instance="slow-model", le="0.001"}', values: 0+950x60}
+      - {series: 'ticktrim_tick_age_seconds_bucket{instance="slow-model", le="0.006"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_age_seconds_bucket{instance="slow-model", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="0.0002"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="0.0002"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="slow-model", le="0.005"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="slow-model", le="+Inf"}', values: 0+1000x60}
     alert_rule_test:
       - alertname: TicktrimTicksLate
         eval_time: 10m
         exp_alerts:
           - exp_labels: {instance: ill, severity: page}
-            exp_annotations: {summary: "Ticks reach the server over 10 ms after they were sent."}
+            exp_annotations: {summary: "Ticks reach the server over 3 ms after they were sent."}
 
   - name: floor
     interval: 15s

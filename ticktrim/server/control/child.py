@@ -34,7 +34,7 @@ def _lower_priority(pid: int) -> None:
 
 
 class Child:
-    """Started by the first job, and again after it has died. One job at a time."""
+    """One job at a time. If the process has died, the next job starts another."""
 
     def __init__(self, cores: host.Cores) -> None:
         self._cores = cores
@@ -44,6 +44,9 @@ class Child:
         self._bundle: Bundle | None = None  # what the process has been given
         self._model: bytes | None = None
         self._closed = False
+
+    async def start(self) -> None:
+        self._process = await asyncio.wrap_future(self._thread.submit(self._start))
 
     def holds(self, bundle: Bundle) -> bool:
         return bundle is self._bundle
@@ -68,7 +71,6 @@ class Child:
         try:
             if self._process is None:
                 self._process = self._start()
-                _lower_priority(self._process.pid)
             if cpus:
                 os.sched_setaffinity(self._process.pid, cpus)
             if self._closed:
@@ -92,7 +94,7 @@ class Child:
     def _start(self) -> subprocess.Popen[bytes]:
         self._connection, theirs = Pipe()
         with theirs:
-            return subprocess.Popen(
+            process = subprocess.Popen(
                 # -P: a module in the working directory must not stand in for a library.
                 [sys.executable, "-P", "-m", "ticktrim.compression.child", str(theirs.fileno())],
                 stdin=subprocess.PIPE,
@@ -100,6 +102,8 @@ class Child:
                 pass_fds=[theirs.fileno()],
                 env=os.environ | _ONE_THREAD,
             )
+        _lower_priority(process.pid)
+        return process
 
     def _stop(self) -> None:
         if self._process:

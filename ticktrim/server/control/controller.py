@@ -113,6 +113,8 @@ class Controller:
         room = HEADROOM / (self._pressure(seen) if seen.overload > 1 else seen.p99_us / self.budget_us)
         # Time spent waiting for the core makes a small model look slower than a larger one would be.
         growth = room ** (1 / self._elasticity) if room > 1 else room
+        if self._pressure(seen) <= 1:  # a smaller model than one that holds the budget would only lose to it
+            growth = max(growth, 1)
         fitting_us = min(self.current.latency.p99_us * growth, self._manifest.model.latency.p99_us)
         return HEADROOM * self.budget_us / fitting_us
 

@@ -37,6 +37,11 @@ class Live:
         self._scoring = ""  # a version
         self._resume_s = 0.0
 
+    async def start(self) -> None:
+        """Starting a process can stall this one for tens of milliseconds, so it comes before the first tick."""
+        await self._child.start()
+        self._job = self._child.ask(self._deployment.bundle, self._deployment.serving.onnx, jobs.Score())
+
     async def sample(self) -> None:
         """Runs for as long as the server, and ends the child with it."""
         try:

@@ -77,6 +77,8 @@ class Control:
         await deployment.swap(first, "start", "the pinned version" if self._pin else "the bundle's model")
         await self._begin_again()
         await deployment.publish(addresses)
+        if self._live:
+            await self._live.start()
         core.describe_control = self._describe
         lines = [f"state in {self._state.path}"]
         if self._one_core:

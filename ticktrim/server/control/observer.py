@@ -110,14 +110,15 @@ class Observer:
         self._start = now
         if quiet:
             return Observation(now.at_s, seconds)
-        lag = now.lag - start.lag
+        p99_us = 1e6 * (quantile(self._metrics.latency.edges_s, counts, 0.99) or 0)
+        lag_us = 1e6 * (quantile(self._metrics.lag.edges_s, now.lag - start.lag, LAG_QUANTILE) or 0)
         return Observation(
             at_s=now.at_s,
             seconds=seconds,
             ticks=int(counts.sum()),
-            p99_us=1e6 * (quantile(self._metrics.latency.edges_s, counts, 0.99) or 0),
+            p99_us=p99_us,
             load=(now.busy_s - start.busy_s) / seconds,
-            lag_us=1e6 * (quantile(self._metrics.lag.edges_s, lag, LAG_QUANTILE) or 0),
+            lag_us=max(0.0, lag_us - p99_us),  # a timer may wait for one tick, however slow the model is
         )
 
     async def _latency(self) -> np.ndarray | None:

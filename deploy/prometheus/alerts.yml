@@ -30,7 +30,7 @@ groups:
       - alert: TicktrimOverloaded
         expr: |
           rate(ticktrim_loop_busy_seconds_total[1m]) > 0.9
-          or histogram_quantile(0.98, rate(ticktrim_loop_lag_seconds_bucket[1m]))
+          or histogram_quantile(0.99, rate(ticktrim_loop_lag_seconds_bucket[1m]))
             - histogram_quantile(0.99, rate(ticktrim_tick_latency_seconds_bucket[1m])) > 0.0015
           or max without (alert) (ticktrim_control_alert{alert="overloaded"}) == 1
         for: 30s

@@ -108,7 +108,7 @@ def test_faults_are_placed(tmp_path, text, message):
 
 
 def test_untidy_cells_far_into_a_file(tmp_path):
-    """Each quicker reading gives up in turn, and the next takes over without losing or repeating a row."""
+    """Each quicker reading gives up in turn, and the next starts afresh, so no row is lost or repeated."""
     values = np.random.default_rng(0).integers(-999, 999, (200_000, 2))
     lines = [f"{a},{b}" for a, b in values]
     lines[100_000] += ".0"

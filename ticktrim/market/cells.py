@@ -1,7 +1,7 @@
 """Turns a table's columns into rows, checking each cell on the way."""
 
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
 import numpy as np
@@ -28,7 +28,7 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
     block_rows = _BLOCK_CELLS // width | 8  # never a power of two, whose columns would share cache sets
     # Pages past the last row are never touched, so too high an estimate costs no memory.
     rows = np.empty((min(table.expected_rows, _RESERVED_CELLS // width), width), np.float32 if single else np.float64)
-    done, others = 0, []
+    done, others = 0, list[pl.DataFrame]()
     pending: deque[tuple[Future[Fault | None], pl.Series]] = deque()
 
     def settle(leaving: int) -> None:
@@ -39,12 +39,17 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
 
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         for frame in table.batches(plan.values, stored):
+            if frame is None:
+                wait([block for block, _ in pending])
+                pending.clear()
+                done, others = 0, []
+                continue
             if done + len(frame) > len(rows):
                 settle(0)  # the rows may move
                 rows.resize(((done + len(frame)) * 9 // 8, width), refcheck=False)
             columns = [frame.get_column(str(at)).to_numpy() for at in plan.values]
-            fill = partial(threads.submit, _fill, plan, columns, rows[done : done + len(frame)], block_rows)
-            pending.extend((fill(start), frame[ROW]) for start in range(0, len(frame), block_rows))
+            fill = partial(_fill, plan, columns, rows[done : done + len(frame)], block_rows)
+            pending.extend((threads.submit(fill, start), frame[ROW]) for start in range(0, len(frame), block_rows))
             done += len(frame)
             others.append(pl.DataFrame([frame.get_column(name) for name in (ROW, *map(str, stored))]))
             settle(_PENDING_BLOCKS)
@@ -54,7 +59,7 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
     rows.resize((done, width), refcheck=False)
     if plan.is_book:
         _check_sides(table, rows)
-    return rows, pl.concat(others, how="vertical_relaxed")
+    return rows, pl.concat(others)
 
 
 def _fill(plan: Plan, columns: list[np.ndarray], rows: np.ndarray, block_rows: int, start: int) -> Fault | None:

@@ -103,7 +103,10 @@ def _message_times(path: Path, rows: int) -> np.ndarray | None:
         return None
     with open_table(messages) as table:
         at = 0 if table.names[0] else 1  # past an index column
-        frame = pl.concat(table.batches([at], []), how="vertical_relaxed")
+        frames: list[pl.DataFrame] = []
+        for batch in table.batches([at], []):
+            frames = [] if batch is None else [*frames, batch]
+        frame = pl.concat(frames)
         if len(frame) != rows:
             raise InputError(
                 f"{path} has {rows:,} rows but its message file {messages.name} has {len(frame):,}: "

@@ -33,8 +33,9 @@ class Table:
     named: bool  # False if the names were made up: column_1, column_2, ...
     sample: pl.DataFrame  # the first rows, as stored
     numbers: dict[int, np.ndarray]  # the sample of each column that holds numbers; NaN where empty
-    # (columns wanted as numbers, columns wanted as stored) -> frames of those and ROW
-    batches: Callable[[Sequence[int], Sequence[int]], Iterator[pl.DataFrame]]
+    # (columns wanted as numbers, columns wanted as stored) -> frames of those and ROW.
+    # None means: forget the frames so far, for the file is being read again from its start.
+    batches: Callable[[Sequence[int], Sequence[int]], Iterator[pl.DataFrame | None]]
     expected_rows: int  # exact where the format says, otherwise an estimate
     row_word: str = "row"
 

@@ -73,11 +73,12 @@ def text_table(path: Path) -> Table:
         sample = sample.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     notation, numbers = find_numbers(sample, separator)
 
-    def batches(floats: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
+    def batches(floats: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame | None]:
         last, ends_empty = max([*floats, *stored]), False
         for frame in _frames(table, dialect, notation, floats, stored):
-            frame = _filled_lines(table, frame)
-            ends_empty |= frame.get_column(str(last)).has_nulls()
+            if frame is not None:
+                frame = _filled_lines(table, frame)
+                ends_empty |= frame.get_column(str(last)).has_nulls()
             yield frame
         if ends_empty:
             _check_short_lines(table, dialect, last + 1)
@@ -89,21 +90,25 @@ def text_table(path: Path) -> Table:
 
 def _frames(
     table: Table, dialect: _Dialect, notation: Notation, floats: Sequence[int], stored: Sequence[int]
-) -> Iterator[pl.DataFrame]:
-    """Tries the quickest reading first, and goes on with a more tolerant one from wherever that fails."""
-    wanted, done = [*map(str, [*floats, *stored]), _SURPLUS], 0
+) -> Iterator[pl.DataFrame | None]:
+    """Tries the quickest reading first, and then more tolerant ones.
+
+    Each starts afresh: before polars reports a failed chunk, it may deliver rows that come after it.
+    """
+    wanted = [*map(str, [*floats, *stored]), _SURPLUS]
     as_floats: dict[int, type[pl.DataType]] = dict.fromkeys(floats, pl.Float64)
     as_integers = dict.fromkeys(_integer_columns(table), pl.Int64)
     for types in (as_floats | as_integers, as_floats) if notation.decimal == "." else ():
         with suppress(pl.exceptions.ComputeError):
-            scan = dialect.scan(table.path, types).select(wanted)
-            for frame in (scan.slice(done) if done else scan).collect_batches():
-                yield frame.with_row_index(ROW, dialect.skipped + done + 1)
-                done += len(frame)
+            line = dialect.skipped + 1
+            for frame in dialect.scan(table.path, types).select(wanted).collect_batches():
+                yield frame.with_row_index(ROW, line)
+                line += len(frame)
             return
-    rest = dialect.scan(table.path, {}).select(wanted).with_row_index(ROW, dialect.skipped + 1).slice(done)
+        yield None
+    as_text = dialect.scan(table.path, {}).select(wanted).with_row_index(ROW, dialect.skipped + 1)
     with _placing_quotes(table.path, dialect):
-        for frame in rest.collect_batches():
+        for frame in as_text.collect_batches():
             yield _parsed(table, frame, floats, notation)
 
 

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import signal
@@ -8,7 +9,7 @@ import time
 import pytest
 
 from tests import bundles
-from ticktrim.bundle.store import MANIFEST, MODEL, read_bundle, write_bundle
+from ticktrim.bundle.store import MANIFEST, MODEL, check_destination, read_bundle, write_bundle
 from ticktrim.errors import InputError
 
 
@@ -63,6 +64,48 @@ def test_nothing_is_overwritten_unasked(path, tmp_path):
     with pytest.raises(InputError, match=r"notes\.txt"):
         write_bundle(path, bundle.manifest, bundle.files, overwrite=True)
     assert (path / "notes.txt").read_text() == "mine"
+
+
+def test_another_tool_s_model_and_manifest_are_not_replaced(tmp_path):
+    for name in (MANIFEST, MODEL):
+        (tmp_path / name).write_text("{}")
+    with pytest.raises(InputError, match="not a bundle"):
+        check_destination(tmp_path, overwrite=True)
+
+
+def test_a_destination_that_cannot_be_written_is_refused_beforehand(path, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="cannot write"):
+        check_destination(path / MODEL / "below" / "a file", overwrite=False)
+    check_destination(tmp_path / "not" / "there" / "yet", overwrite=False)
+    check_destination(path, overwrite=True)
+    assert list(tmp_path.iterdir()) == [path]
+    monkeypatch.chdir(path)
+    with pytest.raises(InputError, match="current folder"):
+        check_destination(path, overwrite=True)
+
+
+def test_a_private_folder_stays_private(tmp_path):
+    (path := tmp_path / "signal").mkdir(0o700)
+    for _ in range(2):
+        bundles.write(path)
+        assert path.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_dead_writer_s_files_are_removed_and_a_live_one_s_are_not(path, tmp_path):
+    dead, live = tmp_path / ".signal.partial-dead", tmp_path / ".signal.partial-live"
+    for folder in (dead, live):
+        bundles.write(folder / "signal")
+    fcntl.flock(descriptor := os.open(live, os.O_RDONLY), fcntl.LOCK_EX)
+    bundles.write(path)
+    os.close(descriptor)
+    assert sorted(tmp_path.iterdir()) == [live, path]
+
+
+def test_a_manifest_without_later_fields_opens(path):
+    fields = json.loads((path / MANIFEST).read_text())
+    del fields["float_only"]
+    (path / MANIFEST).write_text(json.dumps(fields))
+    assert not read_bundle(path).manifest.float_only
 
 
 REPLACER = """

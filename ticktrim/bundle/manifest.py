@@ -55,6 +55,7 @@ class Manifest:
     dense: Rung
     ladder: tuple[Rung, ...]  # slowest and most faithful first
     chosen: int  # the rung that is `model.onnx`
+    float_only: bool = False  # `--precision float`, which binds re-pruning too
 
     @property
     def model(self) -> Rung:

@@ -1,12 +1,15 @@
 """Reading a bundle whole, and writing one so that it appears whole or not at all."""
 
 import ctypes
+import fcntl
+import glob
 import hashlib
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -66,17 +69,34 @@ def _read_checked(folder: Path, name: str, checksum: str) -> bytes:
 
 
 def check_destination(path: Path, overwrite: bool) -> None:
-    """Refuses what `write_bundle` would refuse, before any work is spent."""
+    """Refuses what `write_bundle` would refuse or fail at, before any work is spent."""
+    _check_occupant(path, overwrite)
+    target = path.resolve()
+    if os.path.ismount(target) or target == Path.cwd():
+        raise InputError(f"{path} is a mount point or the current folder: give --out a new folder inside it")
+    try:
+        nearest = next(folder for folder in target.parents if folder.exists())
+        with _scratch(nearest / target.name) as scratch:
+            if (target / MANIFEST).exists():
+                one, other = (Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2))
+                _exchange(one, other, path)
+    except OSError as error:
+        raise InputError(f"cannot write {path} ({error.strerror}): choose another --out") from None
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError(f"{path} is read-only: choose another --out")
+
+
+def _check_occupant(path: Path, overwrite: bool) -> None:
     if not os.path.lexists(path):
         return
     if path.is_dir() and not any(path.iterdir()):
         return
-    if not (path / MANIFEST).is_file() or not (path / MODEL).is_file():
+    if not all((path / name).is_file() for name in (MANIFEST, MODEL, CURVES)):  # others write the first two too
         raise InputError(f"{path} exists and is not a bundle: choose another --out")
     if not overwrite:
         raise InputError(f"{path} already holds a bundle: pass --replace, or choose another --out")
     ours = {MANIFEST, MODEL, DENSE, REPORT, CALIBRATION, CURVES, ".gitignore"}
-    strangers = [entry.name for entry in path.iterdir() if entry.name not in ours and not entry.match("rung-*")]
+    strangers = [entry.name for entry in path.iterdir() if entry.name not in ours and not entry.match("rung-*.onnx")]
     if strangers:
         raise InputError(f"replacing {path} would delete {strangers[0]}, which is no part of it: move that out")
 
@@ -88,8 +108,7 @@ def write_bundle(path: Path, manifest: Manifest, files: Mapping[str, bytes], ove
     text = msgspec.json.format(msgspec.json.encode(manifest))
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
-    try:
+    with _scratch(path) as scratch:
         staged = scratch / path.name  # made with the user's umask, unlike its private parent
         staged.mkdir()
         for name, content in {".gitignore": b"*\n", **files, MANIFEST: text}.items():
@@ -97,17 +116,46 @@ def write_bundle(path: Path, manifest: Manifest, files: Mapping[str, bytes], ove
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        check_destination(path, overwrite)
+        _check_occupant(path, overwrite)
+        if path.exists():  # whoever could not read the old market data must not read the new
+            with suppress(PermissionError):
+                os.chown(staged, -1, path.stat().st_gid)
+            shutil.copymode(path, staged)
         if (path / MANIFEST).exists():
-            _exchange(staged, path)
+            _exchange(staged, path, path)
         else:
             staged.rename(path)
-    finally:
-        shutil.rmtree(scratch)
     return manifest
 
 
-def _exchange(one: Path, other: Path) -> None:
+@contextmanager
+def _scratch(path: Path) -> Iterator[Path]:
+    """A private folder beside `path`, locked while in use. Those that killed writers left there are removed."""
+    prefix = f".{path.name}.partial-"
+    for other in path.parent.glob(f"{glob.escape(prefix)}*"):
+        with suppress(OSError):
+            if any(other.iterdir()):  # an empty one may be about to be locked
+                with _locked(other, fcntl.LOCK_NB):
+                    shutil.rmtree(other)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=path.parent))
+    with _locked(folder):
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _exchange(one: Path, other: Path, bundle: Path) -> None:
     """Swaps two folders in one step, which `os.rename` cannot do."""
     libc = ctypes.CDLL(None, use_errno=True)
     first, second, here, swap = os.fsencode(one), os.fsencode(other), -100, 2
@@ -117,6 +165,6 @@ def _exchange(one: Path, other: Path) -> None:
         failed = libc.renameat2(here, first, here, second, swap)
     if failed:
         raise InputError(
-            f"cannot replace {other} in one step ({os.strerror(ctypes.get_errno())}): "
+            f"cannot replace {bundle} in one step ({os.strerror(ctypes.get_errno())}): "
             "write the bundle under a new name and move a link to it"
         )

@@ -1,5 +1,6 @@
 """`ticktrim sweep`."""
 
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -30,7 +31,8 @@ def sweep(
     from ticktrim.compression.study import open_study
 
     study = open_study(model, read_data([*data, *(more_data or ())], columns, pause))
-    out.mkdir(parents=True, exist_ok=True)  # fail now rather than after the work
+    out.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=out).close()  # fail now rather than after the work
     print(f"{'fidelity at ratio':24}" + "".join(f"{step / 10:7.1f}" for step in range(10)))
     result = sweeps.sweep(study, criterion, windows, _print_curve)
     sweeps.write_sweep(result.curves, out)

@@ -4,17 +4,18 @@ An engine alone in a quiet loop has a tail several times shorter than it has bet
 than the server will do.
 """
 
+import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 
 from ticktrim.bundle.manifest import Latency
+from ticktrim.client.outcome import Replay
 from ticktrim.client.replay import replay
 from ticktrim.compression.goal import Stopwatch, Verdict
 from ticktrim.engine.model import Model
@@ -28,10 +29,20 @@ _SETTLE_S = 0.08  # after a round, the server keeps that model warm for a while
 _TICK_S = 0.002  # at low rates, a measurement sends fewer ticks rather than take longer than this for each
 
 
+def replay_all(address: str, rows: np.ndarray, **options: Any) -> Replay:
+    """`replay` takes Ctrl-C as the end of its run. Here it must end the command, not shorten a measurement."""
+    sent = replay(address, rows, **options)
+    if sent.rows[-1] != len(rows) - 1:
+        raise KeyboardInterrupt
+    return sent
+
+
 class Rehearsal:
-    def __init__(self, stopwatch: Stopwatch, server: "subprocess.Popen[str]", folder: Path) -> None:
+    def __init__(self, stopwatch: Stopwatch, server: "subprocess.Popen[bytes]") -> None:
         self.stopwatch, self.goal = stopwatch, stopwatch.goal
-        self._server, self._folder = server, folder
+        self._server, self._folder = server, ""
+        self._served: set[str] = set()
+        self._overhead_us = 0.0  # the server's work per tick beyond the engine's, as the last verdict found it
         self._random = np.random.default_rng(0)
 
     def estimate(self, model: Model) -> float:
@@ -41,11 +52,13 @@ class Rehearsal:
             return self.goal.excess(Verdict(latency, latency, 1.0, load))
         speedup, work_us = self.stopwatch.speedup(model)
         unmeasured = Latency(0, 0, work_us)
-        return self.goal.excess(Verdict(unmeasured, unmeasured, speedup, work_us * self.goal.rate_hz / 1e6))
+        load = (work_us + self._overhead_us) * self.goal.rate_hz / 1e6
+        return self.goal.excess(Verdict(unmeasured, unmeasured, speedup, load))
 
     def verdict(self, model: Model) -> Verdict:
         measured = self._measure(list(dict.fromkeys([self.stopwatch.dense, model])), VERDICT_TICKS)
         (dense, _), (latency, load) = measured[0], measured[-1]
+        self._overhead_us = max(0.0, 1e6 * load / self.goal.rate_hz - latency.work_us)
         return Verdict(dense, latency, self.stopwatch.speedup(model)[0], load)
 
     def latencies(self, models: Sequence[Model], gaps_s: np.ndarray | None = None) -> list[Latency]:
@@ -86,31 +99,37 @@ class Rehearsal:
         start = self._random.integers(len(self.stopwatch.rows))
         rows = self.stopwatch.rows.take(start + np.arange(len(times_ns)), axis=0, mode="wrap")
         time.sleep(_SETTLE_S)
-        before_s = self._ask("")
-        sent = replay(address, rows, times_ns=times_ns, rate_hz=None, calls=self.goal.calls, timeout_s=60)
-        return sent.tick_latency_us[-len(gaps_s) :], (self._ask("") - before_s) / len(sent.rows)
+        before_s = self._ask()
+        sent = replay_all(address, rows, times_ns=times_ns, rate_hz=None, calls=self.goal.calls, timeout_s=60)
+        return sent.tick_latency_us[-len(gaps_s) :], (self._ask() - before_s) / len(sent.rows)
 
     def _serve(self, model: Model) -> str:
-        path = self._folder / model.version
-        if not path.exists():
-            path.write_bytes(model.onnx)
-            self._ask(str(path))
-        return f"unix:{path}.socket"
+        self._folder = self._folder or self._answer()
+        if model.version not in self._served:
+            self._ask(model.onnx)
+            self._served.add(model.version)
+        return f"unix:{self._folder}/{model.version}"
 
-    def _ask(self, line: str) -> float:
-        assert self._server.stdin and self._server.stdout
-        print(line, file=self._server.stdin, flush=True)
-        if not (answer := self._server.stdout.readline()):
+    def _ask(self, onnx: bytes = b"") -> float:
+        assert self._server.stdin
+        with suppress(BrokenPipeError):  # then there is no answer either
+            self._server.stdin.write(b"%d\n" % len(onnx) + onnx)
+            self._server.stdin.flush()
+        return float(self._answer())
+
+    def _answer(self) -> str:
+        assert self._server.stdout
+        if not (line := self._server.stdout.readline()):
             raise TicktrimError("the server that times the models has stopped: see its message above")
-        return float(answer)
+        return os.fsdecode(line[:-1])
 
 
 @contextmanager
 def rehearsing(stopwatch: Stopwatch) -> Iterator[Rehearsal]:
-    """The server listens in a private folder, and ends with this process, however that ends."""
+    """The server listens in a private folder. Both end with this process, however that ends."""
     command, pipe = [sys.executable, "-P", "-m", "ticktrim.server.rehearsal"], subprocess.PIPE
-    with (
-        tempfile.TemporaryDirectory(prefix="ticktrim-") as folder,
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as server,
-    ):
-        yield Rehearsal(stopwatch, server, Path(folder))
+    server = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+    try:
+        yield Rehearsal(stopwatch, server)
+    finally:
+        server.communicate()

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from ticktrim.bundle.manifest import Calls
-from ticktrim.bundle.store import REPORT, check_destination, read_bundle
+from ticktrim.bundle.store import MANIFEST, REPORT, check_destination, read_bundle
 from ticktrim.client.outcome import Replay
-from ticktrim.client.replay import replay
 from ticktrim.compression.pipeline import compress
+from ticktrim.compression.rehearsal import replay_all
 from ticktrim.compression.summary import layer_table
-from ticktrim.errors import BudgetError, TicktrimError
+from ticktrim.errors import BudgetError, InputError, TicktrimError
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.source import read_model, signature_of
 from ticktrim.market.read import read
@@ -27,12 +26,14 @@ _RATE_HZ = 500.0
 
 
 def tour(out: Path) -> None:
-    check_destination(out, overwrite=_is_ours(out))
+    if (out / MANIFEST).exists() and not _is_ours(out):
+        raise InputError(f"{out} holds something that the demo did not write: choose another --out")
+    check_destination(out, overwrite=True)
     ticks = read(["simulated"])
     rows = ticks.for_model(signature_of(read_model(MODEL))).rows[-_TICKS:]  # test rows: compress never sees them
 
     def measure(address: str, calls: Calls) -> Replay:
-        return replay(address, rows, calls=calls, rate_hz=_RATE_HZ)
+        return replay_all(address, rows, calls=calls, rate_hz=_RATE_HZ)
 
     print("1/3 Serving the dense model, an LSTM trained on a simulated market", flush=True)
     with _serving(MODEL) as address:
@@ -81,15 +82,14 @@ def _is_ours(out: Path) -> bool:
 @contextmanager
 def _serving(path: Path, *options: str) -> Iterator[str]:
     """`ticktrim serve` on a free loopback port, whose address this yields."""
-    command = [sys.executable, "-P", "-m", "ticktrim", "serve", str(path.resolve()), *options]
-    with tempfile.TemporaryDirectory() as state:
-        command += ["--listen", "127.0.0.1:0", "--metrics", "off", *(["--state", state] if path.is_dir() else [])]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                lines = (line.strip() for line in server.stdout or ())
-                address = next((line.split()[-1] for line in lines if line.startswith("listening on ")), None)
-                if address is None or "ready" not in lines:
-                    raise TicktrimError("the demo's server did not start: see its message above")
-                yield address
-            finally:
-                server.terminate()
+    command = [sys.executable, "-P", "-m", "ticktrim.demo.tethered", str(path.resolve()), *options]
+    command += ["--listen", "127.0.0.1:0", "--metrics", "off"]
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True)
+    try:
+        lines = (line.strip() for line in server.stdout or ())
+        address = next((line.split()[-1] for line in lines if line.startswith("listening on ")), None)
+        if address is None or "ready" not in lines:
+            raise TicktrimError("the demo's server did not start: see its message above")
+        yield address
+    finally:
+        server.communicate()

@@ -1,13 +1,16 @@
 """The server as `compress` runs it, in a child process, to time candidate models exactly as they will be served.
 
-Each line on stdin is an ONNX file's path, to be served at `unix:PATH.socket`, or is empty. Either is answered
-by a line with the seconds that the serving thread has worked so far. The process ends when stdin does.
+It first prints a private folder. Each message on stdin is a line with a size and then an ONNX model of that size,
+to be served at `unix:FOLDER/VERSION`, or has size 0. Either is answered by a line with the seconds that the serving
+thread has worked so far. The process ends when stdin does, even by kill -9, and no model ever reaches the disk.
 """
 
 import asyncio
+import os
 import sys
+import tempfile
 import time
-from pathlib import Path
+from contextlib import suppress
 
 import uvloop
 
@@ -21,25 +24,38 @@ from ticktrim.server.run import grpc_server
 _LIMITS = Limits(message_bytes=2**31 - 1, streams=16, symbols=16, state_bytes=2**40, sequence_idle_s=60)
 
 
-async def _rehearse() -> None:
+def _receive() -> bytes | None:
+    size = int(sys.stdin.buffer.readline() or -1)
+    onnx = sys.stdin.buffer.read(max(size, 0))
+    return onnx if len(onnx) == size else None
+
+
+def _answer(line: object) -> None:
+    with suppress(BrokenPipeError):  # the parent is gone, as the next read will find
+        os.write(sys.stdout.fileno(), os.fsencode(f"{line}\n"))
+
+
+async def _rehearse(folder: str) -> None:
     servers = []
     cores: list[Core] = []
-    while line := await asyncio.to_thread(sys.stdin.readline):
-        if path := line.rstrip("\n"):
-            model = warmed(Path(path).read_bytes(), "candidate")
+    _answer(folder)
+    while (onnx := await asyncio.to_thread(_receive)) is not None:
+        if onnx:
+            model = warmed(onnx, "candidate")
             core = Core(model, _LIMITS, Scheduler())
             core.set_ranges([-1e30] * model.signature.features, [1e30] * model.signature.features)
             server, _ = await grpc_server(core)
-            server.add_insecure_port(f"unix:{path}.socket")
+            server.add_insecure_port(f"unix:{folder}/{model.version}")
             await server.start()
             servers.append(server)
             cores.append(core)
             host.take_over_garbage_collection()
-        print(time.thread_time() - sum(core.metrics.spun_s for core in cores), flush=True)
+        _answer(time.thread_time() - sum(core.metrics.spun_s for core in cores))
     await asyncio.gather(*(server.stop(None) for server in servers))
 
 
 if __name__ == "__main__":
     host.become_serving_thread(host.share_cores(None))
-    with denormals_off():
-        uvloop.run(_rehearse())
+    short = None if len(tempfile.gettempdir()) < 70 else "/tmp"  # a socket's path has about 100 bytes at most
+    with tempfile.TemporaryDirectory(prefix="ticktrim-", dir=short) as sockets, denormals_off():
+        uvloop.run(_rehearse(sockets))

@@ -39,17 +39,21 @@ def fit(workshop: Workshop, dense: Candidate, rehearsal: Rehearsal, tune: Tune, 
             return judged[0]
         excess = goal.excess(judged[0][1])
     share, most_loss = 1 / excess, loss_allowed(goal.min_fidelity)
-    made = set()
+    made, unfaithful = set(), []
     for _ in range(_ATTEMPTS):
-        share, plans = _aim(workshop, rehearsal, share, most_loss)
+        aimed, plans = _aim(workshop, rehearsal, share, most_loss)
+        if plans[0].choice in made and not any(goal.is_met(verdict) for _, verdict in judged):
+            aimed, plans = share, workshop.plans(share, most_loss)  # the verdict outranks hasty estimates
         if plans[0].choice in made:
             break
+        share = aimed
         made.add(plans[0].choice)
         candidate, plan = workshop.make(plans, tune)
         room = (1 - goal.min_fidelity) / max(1 - candidate.fidelity, 1e-6)
         if room < 1:
             say(f"  fidelity {candidate.fidelity:.4f} is below the floor: pruning less")
-            most_loss = plan.loss * max(0.85 * room, 0.1)
+            unfaithful.append(candidate.fidelity)
+            most_loss = plans[0].loss * max(0.85 * room, 0.1)
             continue
         verdict = rehearsal.verdict(candidate.model)
         say(f"  {_figures(candidate, verdict)}")
@@ -61,11 +65,15 @@ def fit(workshop: Workshop, dense: Candidate, rehearsal: Rehearsal, tune: Tune, 
                 break
             most_loss = max(most_loss, plan.loss) * min(0.9 * room, 3)
         share = min(share, plan.share / goal.excess(verdict))
-    best = min(judged or [(dense, rehearsal.verdict(dense.model))], key=lambda pair: goal.excess(pair[1]))
+    judged = judged or [(dense, rehearsal.verdict(dense.model))]
+    best = min(judged, key=lambda pair: (not goal.is_met(pair[1]), goal.excess(pair[1])))
     if not goal.is_met(best[1]):
+        cause = f", and a cheaper one had fidelity {max(unfaithful):.4f}" if unfaithful else ""
+        if not workshop.can_shrink:
+            cause += ". No layer can shrink (`ticktrim inspect` says why)"
         raise BudgetError(
             f"no model with fidelity {goal.min_fidelity:g} or more reaches {goal}. The best had "
-            f"{_figures(*best)} and took {best[1].load:.0%} of a core: "
+            f"{_figures(*best)} and took {best[1].load:.0%} of a core{cause}: "
             "relax the target, --rate or --min-fidelity"
         )
     return best
@@ -93,7 +101,8 @@ def _aim(workshop: Workshop, rehearsal: Rehearsal, share: float, most_loss: floa
 
 
 def build_ladder(workshop: Workshop, chosen: Candidate, min_fidelity: float, tune: Tune) -> list[Candidate]:
-    """Slowest first. Each rung is above the floor, clearly faster than the one before, and less faithful."""
+    """Slowest first, all above the floor. Each rung is clearly faster than the one before, and but for the
+    chosen one, which has the verdict, more faithful than every faster one."""
     ladder = [chosen]
     most_loss = loss_allowed(min_fidelity)
     for factor in _FASTER:
@@ -102,12 +111,12 @@ def build_ladder(workshop: Workshop, chosen: Candidate, min_fidelity: float, tun
             plans = workshop.plans(share, most_loss)
             if plans[0].share > _DISTINCT * ladder[-1].share:
                 break
-            rung, plan = workshop.make(plans, tune)
+            rung, _ = workshop.make(plans, tune)
             if rung.fidelity >= min_fidelity:
                 if rung.share <= _DISTINCT * ladder[-1].share:
                     ladder.append(rung)
                 break
-            most_loss = plan.loss * 0.85 * (1 - min_fidelity) / (1 - rung.fidelity)
+            most_loss = plans[0].loss * 0.85 * (1 - min_fidelity) / (1 - rung.fidelity)
     for factor in _SLOWER:
         if chosen.share * factor < _DISTINCT and ladder[0].fidelity < 0.9999:
             rung, _ = workshop.make(workshop.plans(chosen.share * factor, most_loss), tune)

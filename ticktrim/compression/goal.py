@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import get_args
 
 import numpy as np
@@ -53,6 +54,9 @@ class Goal:
             raise InputError(f"--rate must be above 0 and at most 1000000 ticks per second, not {self.rate_hz}")
         if not 0 < self.min_fidelity < 1:
             raise InputError(f"--min-fidelity must lie between 0 and 1, like 0.95, not {self.min_fidelity}")
+        for name in ("budget_us", "speedup", "rate_hz", "min_fidelity"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, float(value))  # a manifest cannot hold numpy's numbers
 
     def excess(self, verdict: Verdict) -> float:
         """How many times too slow the model is for what compression aims at, which leaves headroom."""
@@ -75,6 +79,19 @@ class Goal:
 
 def as_model(network: Network) -> Model:
     return Model(emit(network), "candidate", network)
+
+
+class _Sketch(Model):
+    """Emits ONNX only if that is run: for window calls, and for streams that fall back to the whole window."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(b"", "sketch", network, check=False)
+        del self.onnx
+        self._sketched = network
+
+    @cached_property
+    def onnx(self) -> bytes:  # type: ignore[override]
+        return emit(self._sketched)
 
 
 class Stopwatch:
@@ -100,4 +117,4 @@ class Stopwatch:
 
     def sketch(self, network: Network) -> Model:
         """A model that is good for `shares` only, and quicker to make for it."""
-        return Model(emit(network) if self.goal.calls == "window" else b"", "sketch", network, check=False)
+        return _Sketch(network)

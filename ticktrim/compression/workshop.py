@@ -64,12 +64,9 @@ class Workshop:
     ) -> None:
         """`tuned` says that `make` will be given a fine-tuner, which changes what is cheap to lose."""
         self.search = Search(pruner, curves, stopwatch, method.allocation, tuned)
-        self._pruner, self._validation, self._stopwatch, self._mode = (
-            pruner,
-            validation,
-            stopwatch,
-            method.precision,
-        )
+        self.can_shrink = bool(curves)
+        self._pruner, self._validation, self._stopwatch = pruner, validation, stopwatch
+        self._mode = method.precision
         self._quick = validation.thinned(_QUICK_WINDOWS)
         self._range_windows = pruner.windows[:: max(1, len(pruner.windows) // _QUICK_WINDOWS)]
         self._choice: Choice | None = None
@@ -80,7 +77,8 @@ class Workshop:
         if self._choice is None:
             network = self._pruner.prune(self.search.plans(share, most_loss)[0].widths)
             loss = min(1 - self._quick.fidelity_of(as_model(network)), most_loss)
-            self._price = max(_LOSS_PER_LOG_TIME * loss, _LEAST_PRICE)
+            # Under a high floor, even the least price would let rounding alone use up all the room.
+            self._price = max(_LOSS_PER_LOG_TIME * loss, min(_LEAST_PRICE, most_loss / 2))
             self._choice, ranges = self._choose_precision(network, None)
             self.search.use_int8(self._choice.precisions, ranges)
         return self.search.plans(share, most_loss)

@@ -14,7 +14,7 @@ from tests.graph import zoo
 from tests.server.harness import serving
 from ticktrim.bundle.store import MODEL, read_bundle
 from ticktrim.client.replay import replay
-from ticktrim.compression import rehearsal
+from ticktrim.compression import rehearsal, summary
 from ticktrim.compression.reprune import reprune
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.export import export
@@ -110,6 +110,24 @@ def test_repruning_gives_a_model_above_the_floor(outcome, rows):
     assert rung.fidelity >= 0.95 and signature_of(model) == bundle.manifest.signature
 
 
+def test_repruning_keeps_to_float_where_that_was_asked_for(outcome, rows):
+    bundle = read_bundle(outcome.bundle)
+    bundle = replace(bundle, manifest=replace(bundle.manifest, float_only=True))
+    _, rung = reprune(bundle, last_windows(rows, 50), 1, 1e7)  # so wide that int8 would pay
+    assert set(rung.precisions.values()) == {"float"}
+
+
+def test_numpy_options_and_test_rows_that_stand_still_give_a_bundle_that_opens(folder, rows, tmp_path):
+    rows = np.concatenate([rows[:800], np.repeat(rows[800:801], 200, axis=0)])
+    options = {**QUICK, "rate_hz": np.int64(100), "min_fidelity": np.float32(0.9), "ladder": False}
+    outcome = ticktrim.compress(
+        folder / "wide.onnx", rows, tmp_path / "bundle", speedup=np.float64(2), precision="float", **options
+    )
+    manifest = read_bundle(outcome.bundle).manifest
+    assert manifest.float_only and manifest.model.test_fidelity < 0
+    assert "below the floor" in summary.verdict(outcome)
+
+
 def test_a_torch_module_that_fits_is_left_whole(rows, tmp_path):
     options = {"budget_us": 1e7, "window": WINDOW, "ladder": False, **QUICK, "rate_hz": 100}
     outcome = ticktrim.compress(Wide(), rows, tmp_path / "bundle", **options)
@@ -141,6 +159,11 @@ def test_an_impossible_budget_ends_with_status_1_and_no_bundle(folder):
 def test_data_on_which_the_signal_is_constant_is_refused(folder, rows, tmp_path):
     with pytest.raises(ticktrim.InputError, match="nearly constant"):
         ticktrim.compress(folder / "wide.onnx", rows * 1e-6, tmp_path / "bundle", speedup=2)
+
+
+def test_data_too_short_to_judge_by_is_refused(folder, rows, tmp_path):
+    with pytest.raises(ticktrim.InputError, match=r"validation part .* has 1, so give more data"):
+        ticktrim.compress(folder / "wide.onnx", rows[:320], tmp_path / "bundle", speedup=2)
 
 
 @pytest.mark.parametrize(

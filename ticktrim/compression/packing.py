@@ -9,7 +9,7 @@ from ticktrim.bundle import store
 from ticktrim.bundle.manifest import FORMAT_VERSION, Manifest
 from ticktrim.compression.goal import Verdict
 from ticktrim.compression.rehearsal import Rehearsal
-from ticktrim.compression.samples import Sample, evenly
+from ticktrim.compression.samples import WORST_FIDELITY, Sample, evenly
 from ticktrim.compression.study import Study
 from ticktrim.compression.workshop import Candidate
 from ticktrim.fidelity import signal_variance
@@ -27,6 +27,7 @@ def pack(
     verdict: Verdict,
     validation: Sample,
     test: Sample,
+    float_only: bool,
 ) -> tuple[Manifest, dict[str, bytes]]:
     """Times the other rungs and scores every rung on the test rows."""
     goal = rehearsal.goal
@@ -34,6 +35,7 @@ def pack(
     timed = rehearsal.latencies([rung.model for rung in others])
     latencies = {chosen: verdict.model, **dict(zip(others, timed, strict=True))}
     names = {rung: store.MODEL if rung is chosen else f"rung-{i}.onnx" for i, rung in enumerate(ladder)}
+    scores = {rung: max(test.fidelity_of(rung.model), WORST_FIDELITY) for rung in ladder}
     low, high = study.input_ranges()
     manifest = Manifest(
         format_version=FORMAT_VERSION,
@@ -48,8 +50,9 @@ def pack(
         min_fidelity=goal.min_fidelity,
         cpu=_cpu_name(),
         dense=dense.rung(store.DENSE, verdict.dense, 1.0),
-        ladder=tuple(rung.rung(names[rung], latencies[rung], test.fidelity_of(rung.model)) for rung in ladder),
+        ladder=tuple(rung.rung(names[rung], latencies[rung], scores[rung]) for rung in ladder),
         chosen=ladder.index(chosen),
+        float_only=float_only,
     )
     return manifest, {store.DENSE: dense.model.onnx, **{names[rung]: rung.model.onnx for rung in ladder}}
 

@@ -91,14 +91,14 @@ def compress(
 
         say("Scoring on test rows and writing the report")
         test = study.sample(study.splits.test, _TEST_WINDOWS)
-        manifest, files = pack(study, rehearsal, dense, rungs, chosen, verdict, validation, test)
+        manifest, files = pack(study, rehearsal, dense, rungs, chosen, verdict, validation, test, precision == "float")
         gaps_s = study.recorded_gaps_s
         recorded = None if gaps_s is None else rehearsal.latencies([chosen.model], gaps_s)[0]
 
     outcome = Outcome(
         name=Path(out).resolve().name,
         manifest=manifest,
-        speedup_asked=speedup,
+        speedup_asked=goal.speedup,
         speedup=verdict.speedup,
         curves=curves,
         layers=layer_changes(pruner, dense, chosen, calls),
@@ -108,7 +108,7 @@ def compress(
         labels=test.labels,
         recorded=recorded,
         finetuned=tutor is not None and chosen.widths != dense.widths,
-        notes=_notes(study, chosen, dense, calls),
+        notes=_notes(study, chosen, dense, calls, precision),
         simulated=study.ticks.layout == "simulated",
     )
     files |= {
@@ -132,14 +132,15 @@ def _tutor(study: Study, validation: Sample, steps: int, device: str, say: Say) 
     return Tutor(study, validation, steps, device)
 
 
-def _notes(study: Study, chosen: Candidate, dense: Candidate, calls: Calls) -> tuple[str, ...]:
+def _notes(study: Study, chosen: Candidate, dense: Candidate, calls: Calls, precision: Mode) -> tuple[str, ...]:
     notes = [
         f"{layer.name} and the channels that touch it were left alone: {layer.reason}."
         for layer in study.network.layers
         if isinstance(layer, Opaque)
     ]
     if chosen is dense:
-        notes.insert(0, "The dense model already fits, so it was left whole.")
+        unrounded = " and was not quantized" if precision == "int8" else ""
+        notes.insert(0, f"The dense model already fits, so it was left whole{unrounded}.")
     streaming = chosen.model.streaming if calls == "stream" else None
     if streaming and (streaming.fallback or streaming.windowed):
         notes.append(f"In this model, {streaming}.")

@@ -51,7 +51,7 @@ def reprune(bundle: store.Bundle, windows: np.ndarray, slowdown: float, budget_u
     curves = msgspec.json.decode(bundle.files[store.CURVES], type=tuple[Curve, ...])
     if any(pruner.dense_widths.get(curve.layer) != curve.dense_width for curve in curves):
         curves = allocation_curves(pruner, validation.windows)  # another release named the layers
-    workshop = Workshop(pruner, curves, validation, stopwatch, Method())
+    workshop = Workshop(pruner, curves, validation, stopwatch, Method("float" if manifest.float_only else "auto"))
     candidate, _ = workshop.make(workshop.plans(share, loss_allowed(manifest.min_fidelity)), None)
     if candidate.fidelity < manifest.min_fidelity:
         return None

@@ -10,6 +10,7 @@ from ticktrim.errors import InputError
 from ticktrim.fidelity import fidelity
 
 _MOST_BYTES = 192 << 20  # in one sample of windows
+WORST_FIDELITY = -1e3  # what is stored for anything lower: JSON has no infinity
 
 
 def evenly(available: int, wanted: int, window_bytes: int = 1) -> np.ndarray:

@@ -10,7 +10,7 @@ from ticktrim.compression.evidence import Pass, mixers
 from ticktrim.compression.linear import Mixer
 from ticktrim.compression.outcome import Curve, Point
 from ticktrim.compression.pruner import HISTORY, Pruner
-from ticktrim.compression.samples import evenly
+from ticktrim.compression.samples import WORST_FIDELITY, evenly
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.execute import execute, signals
 from ticktrim.graph.layers import Recurrent
@@ -37,7 +37,7 @@ class Judge:
         if self._labels is not None and found.ndim == 2 and found.shape[1] > max(1, self._labels.max()):
             known = self._labels >= 0
             accuracy = float(np.mean(found.argmax(axis=1)[known] == self._labels[known])) if known.any() else None
-        return Point(ratio, width, max(fidelity(found, self.signals), -1e3), accuracy)
+        return Point(ratio, width, max(fidelity(found, self.signals), WORST_FIDELITY), accuracy)
 
     def run(self, network: Network) -> np.ndarray:
         """Starts from the dense values just before the first layer that differs."""

@@ -27,6 +27,7 @@ Location = str | os.PathLike[str]
 Data = Location | Sequence[Location] | np.ndarray | Ticks
 
 _PROBE_ROWS = 4096
+_LEAST_WINDOWS = 50  # in each part: a fidelity over fewer says nothing about the next ticks
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,13 @@ class Study:
         return Sample.of(self.model, chosen.take(slice(None)), chosen.labels)
 
     def validation(self, count: int) -> Sample:
-        """Refuses data on which the dense signal is nearly constant."""
+        """Refuses data that is too short to judge by, or on which the dense signal is nearly constant."""
+        for name, part in self.splits._asdict().items():
+            if len(part) < _LEAST_WINDOWS:
+                raise InputError(
+                    f"the {name} part of {self.ticks.source} is too short to measure fidelity: it needs "
+                    f"{_LEAST_WINDOWS} windows of {part.window} ticks and has {len(part)}, so give more data"
+                )
         sample = self.sample(self.splits.validation, count)
         size = float(np.square(sample.signals, dtype=np.float64).sum()) / len(sample.signals)
         if signal_variance(sample.signals) <= self.least_spread**2 * size:
@@ -87,12 +94,15 @@ def open_study(model: "Location | torch.nn.Module", data: Data, window: int | No
         if Path(model).is_dir():
             raise InputError(f"{model} is a folder: give an ONNX file, such as a bundle's dense.onnx")
         onnx, name = read_model(Path(model)), Path(model).stem
-    elif window is None:
+    elif not hasattr(model, "parameters"):
+        raise InputError(f"the model is of type {type(model).__name__}: give an ONNX file's path or a torch module")
+    elif window is None or window < 1:
         raise InputError("a torch module does not say how many ticks it reads: pass window=T")
     else:
         import torch
 
-        example = torch.zeros((1, window, ticks.rows.shape[1]), dtype=next(model.parameters()).dtype)
+        dtype = next((weight.dtype for weight in model.parameters()), torch.float32)
+        example = torch.zeros((1, window, ticks.rows.shape[1]), dtype=dtype)
         onnx, name = export(model, example), type(model).__name__
 
     signature = signature_of(onnx)

@@ -30,6 +30,11 @@ def verdict(outcome: Outcome) -> str:
         f"{format_us(manifest.budget_us)}, for {manifest.calls} calls at {manifest.rate_hz:g} ticks/s. "
         f"Speed-up {outcome.speedup:.2f}×, fidelity {manifest.model.test_fidelity:.4f} on test rows.",
     ]
+    if manifest.model.test_fidelity < manifest.min_fidelity:
+        lines.append(
+            f"That is below the floor of {manifest.min_fidelity:g}, which held on validation rows: "
+            "read the report before you ship it."
+        )
     if outcome.recorded:
         lines.append(f"At the data's recorded spacing, p99 is {format_us(outcome.recorded.p99_us)}.")
     return "\n".join(lines)

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime before ticktrim
 settings.register_profile("ticktrim", derandomize=True, deadline=None, database=None)
 settings.load_profile("ticktrim")
 

@@ -23,15 +23,15 @@ class Workshop:
     can_shrink = True
     search = SimpleNamespace(sketch=lambda choice: PLANS[choice[0]].share)
 
-    def __init__(self, rounding=0.0):
-        self.rounding = rounding
+    def __init__(self, truth=lambda loss: loss):
+        self.truth = truth  # the real loss, from the curves'
 
     def plans(self, share, most_loss):
         allowed = [plan for plan in PLANS if plan.loss <= most_loss]
         return [next((plan for plan in allowed if plan.share <= share), allowed[-1])]
 
     def make(self, plans, tune):
-        return candidate(plans[0], 1 - plans[0].loss - self.rounding), plans[0]
+        return candidate(plans[0], 1 - self.truth(plans[0].loss)), plans[0]
 
 
 class Machine(Rehearsal):
@@ -67,9 +67,16 @@ def test_a_verdict_outranks_the_estimates_that_led_to_it():
     assert 30 < verdict.model.p99_us <= 50
 
 
+def test_a_model_between_one_too_slow_and_one_below_the_floor_is_found():
+    """The plan that leaves headroom is below the floor, the retreat is too slow, and two lie between."""
+    machine = Machine(Goal(budget_us=17))
+    chosen, _ = fit(Workshop(lambda loss: 2.7 * loss), machine)
+    assert chosen.share in (PLANS[17].share, PLANS[18].share)
+
+
 def test_a_failure_names_the_fidelity_that_speed_would_have_cost():
     with pytest.raises(BudgetError, match=r"a cheaper one had fidelity 0\.(89|90)"):
-        fit(Workshop(rounding=0.1), Machine(Goal(budget_us=50)))
+        fit(Workshop(lambda loss: loss + 0.1), Machine(Goal(budget_us=50)))
 
 
 def test_the_model_that_meets_the_goal_wins_over_one_nearer_the_aim():

@@ -40,6 +40,7 @@ def fit(workshop: Workshop, dense: Candidate, rehearsal: Rehearsal, tune: Tune, 
         excess = goal.excess(judged[0][1])
     share, most_loss = 1 / excess, loss_allowed(goal.min_fidelity)
     made, unfaithful = set(), []
+    too_lossy = np.inf  # the least predicted loss that ended below the floor
     for _ in range(_ATTEMPTS):
         aimed, plans = _aim(workshop, rehearsal, share, most_loss)
         if plans[0].choice in made and not any(goal.is_met(verdict) for _, verdict in judged):
@@ -53,6 +54,7 @@ def fit(workshop: Workshop, dense: Candidate, rehearsal: Rehearsal, tune: Tune, 
         if room < 1:
             say(f"  fidelity {candidate.fidelity:.4f} is below the floor: pruning less")
             unfaithful.append(candidate.fidelity)
+            too_lossy = min(too_lossy, plans[0].loss)
             most_loss = plans[0].loss * max(0.85 * room, 0.1)
             continue
         verdict = rehearsal.verdict(candidate.model)
@@ -60,7 +62,10 @@ def fit(workshop: Workshop, dense: Candidate, rehearsal: Rehearsal, tune: Tune, 
         judged.append((candidate, verdict))
         if goal.excess(verdict) <= 1.04:  # the aim has headroom, and another attempt would chase noise
             break
-        if plan.share > share:  # it was the loss that held it back
+        held_back = plan.share > share  # by the loss allowed
+        if held_back and not goal.is_met(verdict):  # the last of the room is better spent than the run lost
+            most_loss = min(max(most_loss, plan.loss) * float(np.clip(0.9 * room, 1.1, 3)), 0.999 * too_lossy)
+        elif held_back:
             if room < 1.3:
                 break
             most_loss = max(most_loss, plan.loss) * min(0.9 * room, 3)

@@ -32,7 +32,13 @@ def curves_chart(curves: Sequence[Curve], kept: dict[str, int] | None = None) ->
     for index, curve in enumerate(curves):
         stroke, marker = _STROKES[index // len(_COLOURS) % len(_STROKES)]
         colour = INK if curve.kind == "history" else _COLOURS[index % len(_COLOURS)]
-        style = {"color": colour, "linestyle": stroke, "marker": marker, "markersize": 3.2, "linewidth": 1.4}
+        style: dict[str, Any] = {
+            "color": colour,
+            "linestyle": stroke,
+            "marker": marker,
+            "markersize": 3.2,
+            "linewidth": 1.4,
+        }
         ratios = [point.ratio for point in curve.points]
         losses = [_loss(point.fidelity) for point in curve.points]
         panels[0].plot(ratios, losses, **style)

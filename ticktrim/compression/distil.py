@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ticktrim.compression.soap import Soap
 from ticktrim.compression.torch_backend import TRAINED, TorchLayers, Weights
+from ticktrim.fidelity import signal_variance
 from ticktrim.graph.execute import execute
 from ticktrim.graph.layers import Cast, Conv, Layer, Opaque
 from ticktrim.graph.network import INPUT, Network
@@ -16,6 +17,7 @@ from ticktrim.graph.network import INPUT, Network
 BATCH = 128
 RATE = 0.025  # the peak step, as a share of each tensor's typical weight
 WIDE = 128  # a layer with more inputs takes smaller steps, since they all add up in its output
+FAR = 0.04  # a student that has lost less fidelity takes smaller steps, or their noise would undo the gain
 WARM_UP = 0.05  # of the steps
 CHECKS = 4
 CHUNK = 512  # windows per call outside training steps
@@ -60,12 +62,16 @@ def distil(
     examples, held_out = (_examples(student, layers, *pairs, device) for pairs in (training, validation))
     optimisers = [_optimiser(student.by_name[name], model.weights[name], field) for name, field in model.parameters]
     best, least_error = student, held_out.total_error(model)
-    scale = 1 / (BATCH * max(least_error / len(held_out.targets), 1e-20))  # gradients near 1, whatever the units
     random = np.random.default_rng(seed)
+    with torch.no_grad():
+        mean_error = float(examples.error(model, random.integers(len(examples.targets), size=CHUNK))) / CHUNK + 1e-20
+    scale = 1 / (BATCH * mean_error)  # gradients near 1, whatever the units
+    lost = mean_error / max(signal_variance(examples.targets), 1e-20)
+    peak = RATE * min(1, (lost / FAR) ** 0.5)
     for step in range(steps):
         loss = examples.error(model, random.integers(len(examples.targets), size=BATCH)) * scale
         gradients = torch.autograd.grad(loss, list(model.parameters.values()))
-        rate = RATE * min((step + 1) / (WARM_UP * steps), (steps - step) / ((1 - WARM_UP) * steps))
+        rate = peak * min((step + 1) / (WARM_UP * steps), (steps - step) / ((1 - WARM_UP) * steps))
         if torch.nn.utils.get_total_norm(gradients).isfinite():  # sqrt and log have no slope at zero
             for (optimiser, size), gradient in zip(optimisers, gradients, strict=True):
                 optimiser.step(gradient, rate * size)

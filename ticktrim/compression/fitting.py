@@ -20,6 +20,7 @@ _AIMS = 4
 _ATTEMPTS = 4
 _FASTER = (0.7, 0.45, 0.3)  # the ladder's costs, against the chosen model's
 _SLOWER = (1.5, 2.3)
+_RUNG_ROOM = 0.6  # of the loss that the floor allows, for a faster rung: it serves later, on a market that has moved
 _DISTINCT = 0.88  # a rung costs at most this much of the one above
 
 
@@ -109,22 +110,23 @@ def build_ladder(workshop: Workshop, chosen: Candidate, min_fidelity: float, tun
     """Slowest first, all above the floor. Each rung is clearly faster than the one before, and but for the
     chosen one, which has the verdict, more faithful than every faster one."""
     ladder = [chosen]
-    most_loss = loss_allowed(min_fidelity)
+    floor = 1 - _RUNG_ROOM * (1 - min_fidelity)
+    most_loss = loss_allowed(floor)
     for factor in _FASTER:
         share = min(chosen.share * factor, ladder[-1].share * _FASTER[0])
         for _ in range(2):
             plans = workshop.plans(share, most_loss)
             if plans[0].share > _DISTINCT * ladder[-1].share:
                 break
-            rung, _ = workshop.make(plans, tune)
-            if rung.fidelity >= min_fidelity:
+            rung, _ = workshop.make(plans[:1], tune)
+            if rung.fidelity >= floor:
                 if rung.share <= _DISTINCT * ladder[-1].share:
                     ladder.append(rung)
                 break
-            most_loss = plans[0].loss * 0.85 * (1 - min_fidelity) / (1 - rung.fidelity)
+            most_loss = plans[0].loss * 0.85 * (1 - floor) / (1 - rung.fidelity)
     for factor in _SLOWER:
         if chosen.share * factor < _DISTINCT and ladder[0].fidelity < 0.9999:
-            rung, _ = workshop.make(workshop.plans(chosen.share * factor, most_loss), tune)
+            rung, _ = workshop.make(workshop.plans(chosen.share * factor, loss_allowed(min_fidelity))[:1], tune)
             if rung.fidelity > ladder[0].fidelity and _DISTINCT * rung.share >= ladder[0].share:
                 ladder.insert(0, rung)
     return [

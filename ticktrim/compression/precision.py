@@ -158,7 +158,8 @@ def _try_each(
     trials = {}
     for layer in layers:
         models = {method: as_model(quantize(network, {layer.name: method}, ranges)) for method in methods(layer)}
-        models = {method: model for method, model in models.items() if _streams_alike(model, stopwatch)}
+        if "dynamic" in models and not _streams_alike(models["dynamic"], stopwatch):
+            del models["dynamic"]
         if models:
             base, *shares = stopwatch.shares([plain, *models.values()])
             trials[layer.name] = [
@@ -169,9 +170,10 @@ def _try_each(
 
 
 def _streams_alike(model: Model, stopwatch: Stopwatch) -> bool:
-    """onnxruntime takes a dynamic scale from the whole window, and a stream from each tick."""
-    if stopwatch.goal.calls == "window":
-        return True
+    """onnxruntime takes a dynamic scale from the whole window, and a stream from each tick.
+
+    This holds for window bundles too: nothing stops a client from streaming to one.
+    """
     window, stream = model.signature.window, model.stream()
     rows = stopwatch.rows[: window + 400]
     try:

@@ -25,9 +25,7 @@ def publish(page: str, name: str, text: str) -> None:
     print(f"\n{name}\n{text}", flush=True)
     path, start, end = DOCS / page, f"<!-- {name} -->", f"<!-- /{name} -->"
     pattern = f"{re.escape(start)}.*?{re.escape(end)}"
-    new, count = re.subn(
-        pattern, lambda _: f"{start}\n{text}\n{end}", path.read_text("utf-8"), flags=re.DOTALL
-    )
+    new, count = re.subn(pattern, lambda _: f"{start}\n{text}\n{end}", path.read_text("utf-8"), flags=re.DOTALL)
     if count != 1:
         raise SystemExit(f"{path} has no place for the table {name}")
     path.write_text(new, "utf-8")

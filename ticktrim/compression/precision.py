@@ -23,7 +23,7 @@ Precisions = Mapping[str, Precision]  # by layer; one that is not named is float
 Ranges = Mapping[str, Int8]  # by convolution, its static form
 
 _LEAST_GAIN = 0.03  # of the whole model's time: less than this is noise
-_RANGE_SAMPLE = 50_000
+_RANGE_MARGIN = 1.5  # later ticks go beyond the calibration rows, and clipping them costs more than coarser rounding
 _ALIKE = 0.9994  # streamed int8 against windowed: the promise is 0.999, on any ticks
 _UNLIKE = "streamed int8 would stray from onnxruntime's signals"
 
@@ -51,22 +51,18 @@ def calibrate(network: Network, windows: np.ndarray) -> Ranges:
                 source = crop.inputs[0]
             value = stages.reach(layer)
             if source not in ranges:
-                ranges[source] = _best_range(value)
+                ranges[source] = _range_of(value)
             target, output = layer.name, stages.output(layer)
             match network.readers[layer.name]:
                 case [Activation(function="relu") as relu]:
                     target, output = relu.name, np.maximum(output, 0)
-            ranges[target] = _best_range(output)
+            ranges[target] = _range_of(output)
             forms[layer.name] = Int8(ranges[source], ranges[target])
     return forms
 
 
-def _best_range(value: np.ndarray) -> tuple[float, float]:
-    """Clips the extremes as far as that lowers the squared rounding error."""
-    numbers = np.random.default_rng(0).choice(value.ravel(), _RANGE_SAMPLE)
-    low, high = float(value.min()), float(value.max())
-    grids = [grid((low * share, high * share)) for share in (1, 0.85, 0.7, 0.55, 0.4)]
-    return min(grids, key=lambda g: np.square(g.dequantize(g.quantize(numbers)) - numbers).sum()).range
+def _range_of(value: np.ndarray) -> tuple[float, float]:
+    return grid((_RANGE_MARGIN * float(value.min()), _RANGE_MARGIN * float(value.max()))).range
 
 
 def quantize(network: Network, precisions: Precisions, ranges: Ranges) -> Network:

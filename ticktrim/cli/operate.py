@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from ticktrim.cli.tls import CaOption, CertOption, KeyOption, client_tls
 from ticktrim.units import format_us
 
 if TYPE_CHECKING:
@@ -21,17 +22,16 @@ ReplicaOption = Annotated[
 def status(
     target: Annotated[str, Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH.")] = "127.0.0.1:50051",
     as_json: Annotated[bool, Option("--json", help="Print the server's description as JSON.")] = False,
-    tls_ca: Annotated[Path | None, Option(help="Use TLS, and trust this authority (PEM).")] = None,
-    tls_cert: Annotated[Path | None, Option(help="The client's certificate, for mutual TLS.")] = None,
-    tls_key: Annotated[Path | None, Option(help="The client's key, for mutual TLS.")] = None,
+    tls_ca: CaOption = None,
+    tls_cert: CertOption = None,
+    tls_key: KeyOption = None,
 ) -> None:
     """Show a server's model, budget, p99, alerts and last decisions."""
     from google.protobuf.json_format import MessageToDict
 
     from ticktrim.client.blocking import Client
-    from ticktrim.client.channel import Tls
 
-    with Client(target, tls=Tls(tls_ca, tls_cert, tls_key) if tls_ca or tls_cert or tls_key else None) as client:
+    with Client(target, tls=client_tls(tls_ca, tls_cert, tls_key)) as client:
         server = client.model
     if as_json:
         fields = MessageToDict(server, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ticktrim.cli.data import BreakOption, ColumnsOption, DataArgument, read_data
+from ticktrim.cli.tls import CaOption, CertOption, KeyOption, client_tls
 from ticktrim.errors import InputError
 from ticktrim.units import format_us, parse_duration_us
 
@@ -52,20 +53,19 @@ def replay(
     seed: Annotated[int, typer.Option(min=0, help="For the Poisson arrivals.")] = 0,
     columns: ColumnsOption = None,
     pause: BreakOption = None,
-    tls_ca: Annotated[Path | None, typer.Option(help="Use TLS, and trust this authority (PEM).")] = None,
-    tls_cert: Annotated[Path | None, typer.Option(help="The client's certificate, for mutual TLS.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="The client's key, for mutual TLS.")] = None,
+    tls_ca: CaOption = None,
+    tls_cert: CertOption = None,
+    tls_key: KeyOption = None,
 ) -> None:
     """Send recorded ticks to a server, and print round-trip and tick-latency percentiles."""
     from ticktrim.client import replay as load
     from ticktrim.client.blocking import Client
-    from ticktrim.client.channel import Tls
 
     if save and (save.suffix not in (".csv", ".parquet") or save.exists() or not save.parent.is_dir()):
         raise InputError(f"cannot save to {save}: name a new .csv or .parquet file in a folder that exists")
     duration_s = parse_duration_us(duration) / 1e6 if duration else None
     timeout_s = parse_duration_us(timeout) / 1e6
-    tls = Tls(tls_ca, tls_cert, tls_key) if tls_ca or tls_cert or tls_key else None
+    tls = client_tls(tls_ca, tls_cert, tls_key)
     with Client(target, timeout_s=timeout_s, tls=tls) as client:
         model = client.model
     ticks = read_data(data, columns, pause).for_model(_signature(model))

@@ -15,7 +15,7 @@ import numpy as np
 from ticktrim.arrays import all_finite
 from ticktrim.errors import InputError, TicktrimError
 from ticktrim.wire import signals_pb2 as pb
-from ticktrim.wire.codec import PackedReply, encode_tick
+from ticktrim.wire.codec import SYMBOL_BYTES, PackedReply, encode_tick
 
 _PUSH, _PRIME, _RESET, _WINDOW = pb.ACTION_PUSH, pb.ACTION_PRIME, pb.ACTION_RESET, pb.ACTION_WINDOW
 _REFUSED = pb.STATUS_REFUSED
@@ -24,7 +24,6 @@ _SEQUENCE, _EVENT_TIME, _SEND_TIME = (  # their tags on the wire, where type 1 i
 )
 _tail = struct.Struct("<BQBqBq").pack
 _parse_reply = PackedReply.FromString
-_SYMBOL_BYTES = 128
 
 
 class ReplicaError(TicktrimError):
@@ -33,8 +32,8 @@ class ReplicaError(TicktrimError):
 
 def check_symbol(symbol: str) -> None:
     """The server would refuse it too, but a huge one would end the stream."""
-    if not isinstance(symbol, str) or not 0 < len(symbol.encode()) <= _SYMBOL_BYTES:
-        raise InputError(f"the symbol {symbol!r:.30} is no good: give a str of 1 to {_SYMBOL_BYTES} bytes")
+    if not isinstance(symbol, str) or not 0 < len(symbol.encode()) <= SYMBOL_BYTES:
+        raise InputError(f"the symbol {symbol!r:.30} is no good: give a str of 1 to {SYMBOL_BYTES} bytes")
 
 
 class Window:
@@ -50,7 +49,7 @@ class Window:
         self.rows: deque[bytes] = deque(maxlen=model.window)
         self.sequence = self.event_time_ns = 0
         self.stream = 0  # the last stream that was given these rows
-        self.version = model.version  # the last one that the caller saw
+        self.version = ""  # of the last signal that the caller saw, or else of its first answer
 
 
 @dataclass(slots=True)
@@ -74,6 +73,11 @@ class Ledger:
         self._windows: dict[str, Window] = {}
         self._stateless = Window("window", model)
         self._stream = 1
+
+    @property
+    def oldest(self) -> Request | None:
+        """What the next reply will answer, unless that is a refill or nothing is in flight."""
+        return self.in_flight[0] if self.in_flight else None
 
     def request(
         self,

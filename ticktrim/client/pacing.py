@@ -1,15 +1,14 @@
 """When each tick of a replay is due, and how to wake up on time."""
 
-import ctypes
-import sys
 from collections.abc import Sequence
 from time import perf_counter_ns, sleep
 
 import numpy as np
 
+from ticktrim.timers import set_timer_slack
+
 Run = tuple[str, int, int]  # a symbol, and the rows from `start` to `stop` that no window may leave
 
-_PR_SET_TIMERSLACK = 29
 _LONGEST_SPIN_NS = 100_000
 
 
@@ -74,8 +73,7 @@ class Pacer:
 
     def __init__(self) -> None:
         self._spin_ns = 30_000
-        if sys.platform == "linux":  # which otherwise rounds each sleep up by 50 µs
-            ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        set_timer_slack(1)
 
     def wait(self, until_ns: int) -> None:
         sleep_ns = until_ns - self._spin_ns - perf_counter_ns()

@@ -128,7 +128,7 @@ class _Load:
         try:
             while reason := self._stream():
                 self._session.leave_replica(reason)
-                if not finish(self._session.find_replica(self._lost_s + self._timeout_s)):
+                if not finish(self._session.find_replica(self._lost_s + self._session.search_s)):
                     raise ReplyTimeoutError(f"no reply after {self._answered} ticks ({self._session.failures()})")
                 self._events["failovers"] += 1
         except KeyboardInterrupt:

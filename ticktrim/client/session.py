@@ -41,7 +41,7 @@ class Answer:
         #: The content hash of the model that answered.
         self.version: str = reply.version
         #: Another model gave this symbol's previous answer.
-        self.version_changed: bool = self.version != last_version
+        self.version_changed: bool = last_version not in (self.version, "")
 
     @property
     def latency_us(self) -> float:
@@ -106,8 +106,13 @@ class Session:
             raise InputError("the client is not open: use it inside its `with` or `async with` block")
         return self._ledger
 
+    @property
+    def search_s(self) -> float:
+        """Long enough to reach the last replica, even if all before it are silent."""
+        return max(self._timeout_s, self._failover_s * len(self._addresses))
+
     async def connect(self) -> None:
-        if not await self.find_replica(monotonic() + max(self._timeout_s, self._failover_s)):
+        if not await self.find_replica(monotonic() + self.search_s):
             raise InputError(
                 f"no server answers ({self.failures()}): start `ticktrim serve`, or check the address and TLS"
             )
@@ -194,7 +199,7 @@ class Session:
                     ledger.receive(message)
                 elif give_up_s <= deadline_s:
                     raise ReplicaError(f"silent for {self._failover_s:g} s")
-                elif (oldest := ledger.in_flight[0]) and oldest.deadline_s + self._failover_s < deadline_s:
+                elif (oldest := ledger.oldest) and oldest.deadline_s + self._failover_s < deadline_s:
                     raise ReplicaError(f"more than {self._failover_s:g} s behind")  # or its queue would only grow
                 else:
                     raise self._timeout(f"{self.address} is slow")
@@ -204,11 +209,12 @@ class Session:
         if reply.status >= _REFUSED:
             raise (InputError if reply.status == _REFUSED else TicktrimError)(reply.error.message)
         answer = Answer(reply, self._signal_shape, window.version)
-        if answer.signal is not None:
+        if answer.signal is not None or not window.version:
             window.version = answer.version
         return answer
 
     async def _reopen(self, ledger: Ledger, deadline_s: float) -> bool:
+        ledger.expire(monotonic())  # now too: a caller that cancels never gets past the search
         found = await self.find_replica(deadline_s)
         now_s = monotonic()
         ledger.expire(now_s)

@@ -14,6 +14,7 @@ from ticktrim.wire import signals_pb2 as pb
 
 SERVICE = "ticktrim.v1.SignalService"
 STREAM, PREDICT, DESCRIBE = (f"/{SERVICE}/{method}" for method in ("Stream", "Predict", "Describe"))
+SYMBOL_BYTES = 128
 
 
 def _packed_classes(*names: str) -> list[Any]:

@@ -14,12 +14,15 @@ from tests.server.talk import expected, random_rows, same
 from ticktrim.bundle.manifest import version_of
 from ticktrim.engine.scheduler import Scheduler
 from ticktrim.errors import InputError
+from ticktrim.server import run
 from ticktrim.server.core import Core, warmed
 from ticktrim.server.idle import WARM_S, Idle
+from ticktrim.server.inference import Inference
 from ticktrim.server.limits import Limits, Refusal
 from ticktrim.server.metrics import Metrics
 from ticktrim.server.sequences import Sequences
 from ticktrim.server.signals import Session
+from ticktrim.wire import inference_pb2 as oip
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import encode_tick
 
@@ -152,6 +155,42 @@ async def test_only_a_long_quiet_sequence_is_evicted_and_it_then_gets_an_error()
     sequences.use("busy", None)
     with pytest.raises(Refusal, match="evicted"):
         sequences.use("quiet", None)
+
+
+@on_a_loop
+async def test_a_sequence_whose_stream_is_open_is_never_evicted():
+    sequences, stream = Sequences(new_core(symbols=1, sequence_idle_s=0)), set()
+    sequences.start("quiet")
+    symbol = sequences.use("quiet", stream)
+    with pytest.raises(Refusal, match="limit of 1"):
+        sequences.start("new")
+    assert sequences.use("quiet", stream) is symbol
+
+
+@on_a_loop
+async def test_abandoned_sequences_do_not_keep_out_a_larger_model():
+    larger = warmed(lstm(units=64), "lstm")
+    core = new_core(state_bytes=larger.state_bytes)
+    sequences = Sequences(core)
+    for key in (1, 2):
+        sequences.start(key)
+    with pytest.raises(InputError, match="does not fit"):
+        await core.swap(larger)
+    core.limits = replace(core.limits, sequence_idle_s=0)
+    await core.swap(larger)
+    assert core.model is larger and list(core.symbols) == [sequences.use(2, None)]
+
+
+@on_a_loop
+async def test_shutting_down_waits_for_a_batch_in_progress(monkeypatch):
+    monkeypatch.setattr(run, "QUIET_S", 0)
+    core, response = new_core(), oip.ModelInferResponse()
+    request = oip.ModelInferRequest(model_name="lstm", raw_input_contents=[ROWS.tobytes()])
+    request.inputs.add(name="window", datatype="FP32", shape=(len(ROWS) // WINDOW, WINDOW, FEATURES))
+    batch = asyncio.create_task(Inference(core)._infer(request.SerializeToString(), response, None, 0))
+    await asyncio.sleep(0)
+    await run._drain(core)
+    assert batch.done() and response.outputs[0].shape[0] == len(ROWS) // WINDOW
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,7 @@ def test_a_stream_outlives_an_error_and_takes_its_sequences_with_it(lstm_server,
     client.stop_stream()
     assert same(np.concatenate([result.as_numpy("signal") for result in results]), SIGNALS)
     assert [result.get_response().id for result in results] == [str(i) for i in range(30)]
+    assert all(result.get_response().parameters["triton_final_response"].bool_param for result in results)
     assert all("finite" in str(error) for error in errors)
     wait_until(lambda: lstm_server.metric("ticktrim_symbols") == 0)
 

@@ -43,9 +43,9 @@ class Core:
         self.idle = Idle(scheduler, self.metrics, self._touch, stay_hot)
         self.symbols: dict[Symbol, None] = {}
         self.streams = 0
-        self.writing = 0  # replies that a client has yet to make room for
+        self.writing = 0  # replies under way: a batch's, or one that its client has yet to make room for
         self.draining = False
-        self.make_room: Callable[[], None] | None = None
+        self.make_room: Callable[[], bool] = lambda: False  # frees one symbol, if any may go
         self.describe_control: Callable[[], pb.Control] | None = None
         self._scheduler = scheduler
         self._ranges: Ranges | None = None
@@ -140,7 +140,7 @@ class Core:
         return min(self.limits.symbols, self.limits.state_bytes // self._state_bytes)
 
     def open_symbol(self, head: bytes = b"") -> Symbol:
-        if len(self.symbols) >= self.most_symbols and self.make_room:
+        if len(self.symbols) >= self.most_symbols:
             self.make_room()
         if len(self.symbols) >= self.most_symbols:
             option = "--max-symbols" if self.most_symbols == self.limits.symbols else "--max-state-mb"
@@ -167,9 +167,12 @@ class Core:
         self.budget_us = budget_us
         self.metrics.set_budget(budget_us)
 
-    def set_ranges(self, low: Sequence[float], high: Sequence[float]) -> None:
+    def check_ranges(self, low: Sequence[float], high: Sequence[float]) -> None:
         if not len(low) == len(high) == self.model.signature.features:
             raise InputError("the bundle's input ranges do not fit its model: rerun compress")
+
+    def set_ranges(self, low: Sequence[float], high: Sequence[float]) -> None:
+        self.check_ranges(low, high)
         self._ranges = Ranges(low, high)
 
     def sample_window(self) -> np.ndarray | None:
@@ -192,8 +195,10 @@ class Core:
         """Returns once the warmed `model` answers. If cancelled before it does, nothing has changed."""
         async with self._swapping:
             self.check(model.signature)
-            if len(self.symbols) * model.state_bytes > self.limits.state_bytes:
-                raise InputError("the new model's state for the open symbols does not fit: raise --max-state-mb")
+            while len(self.symbols) * model.state_bytes > self.limits.state_bytes:
+                if not self.make_room():
+                    raise InputError("the new model's state for the open symbols does not fit: raise --max-state-mb")
+                await asyncio.sleep(0)
             taken_over: asyncio.Future[list] = asyncio.get_running_loop().create_future()
             rebuild = self._rebuild = Rebuild(model, self.symbols)
             self._state_bytes = max(self._state_bytes, model.state_bytes)

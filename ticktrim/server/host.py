@@ -1,17 +1,17 @@
 """What the serving thread asks of the operating system and the interpreter, so that a tick never waits."""
 
-import ctypes
 import gc
 import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ticktrim.errors import InputError
+from ticktrim.timers import set_timer_slack
 
 _LINUX = sys.platform == "linux"
-_PR_SET_TIMERSLACK = 29
 _HAS_SCHEDSTAT = os.path.exists("/proc/thread-self/schedstat")
 
 
@@ -49,13 +49,14 @@ def never_preempt(thread: threading.Thread) -> None:
     """For the thread that relays grpc.aio's events to the loop. Left alone, it interrupts whoever woke it, goes
     back to sleep and is woken again: a quarter of a tick's context switches."""
     if _LINUX and thread.native_id and os.sched_getscheduler(0) == os.SCHED_OTHER:
-        os.sched_setscheduler(thread.native_id, os.SCHED_BATCH, os.sched_param(0))
+        with suppress(OSError):  # a sandbox may allow only the usual policy
+            os.sched_setscheduler(thread.native_id, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _settle(cpus: frozenset[int], timer_slack_ns: int) -> None:
     if _LINUX:
         os.sched_setaffinity(0, cpus)
-        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(timer_slack_ns), 0, 0, 0)
+    set_timer_slack(timer_slack_ns)
 
 
 def awake_s() -> float:

@@ -14,10 +14,11 @@ from grpc.aio import ServicerContext
 from ticktrim.server import tensors
 from ticktrim.server.calls import converse, refuse
 from ticktrim.server.core import Core
-from ticktrim.server.limits import BATCH_WINDOWS, SYMBOL_BYTES, Refusal, check_symbol
+from ticktrim.server.limits import BATCH_WINDOWS, Refusal, check_symbol
 from ticktrim.server.metrics import FLAGS
 from ticktrim.server.sequences import SequenceId, Sequences
 from ticktrim.wire import inference_pb2 as oip
+from ticktrim.wire.codec import SYMBOL_BYTES
 
 SERVICE = "inference.GRPCInferenceService"
 PLATFORM = "onnxruntime_onnx"  # as Triton and KServe name an ONNX model
@@ -122,6 +123,7 @@ class Inference:
             except Refusal as refusal:
                 self._core.metrics.errors[refusal.reason] += 1
                 reply.error_message = str(refusal)
+            reply.infer_response.parameters["triton_final_response"].bool_param = True  # its clients wait for this
             return reply.SerializeToString()
 
         try:
@@ -156,7 +158,7 @@ class Inference:
             for window in windows:
                 if signals:  # each window of a batch is a tick of its own, and others get their turn between
                     core.answered(received_ns, send_time_ns)
-                    await asyncio.sleep(0)
+                    await self._let_others_in()
                     received_ns = perf_counter_ns()
                 signal, window_flags = core.predict(window.tobytes(), self._doubles, model)
                 signals.append(signal)
@@ -168,6 +170,13 @@ class Inference:
             if flags & bit:
                 response.parameters[name].bool_param = True
         response.parameters["latency_ns"].int64_param = core.answered(received_ns, send_time_ns)
+
+    async def _let_others_in(self) -> None:
+        self._core.writing += 1  # so that SIGTERM waits for the rest of the batch
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._core.writing -= 1
 
     def _step(
         self, rows: np.ndarray, parameters: dict[str, Any], owner: set[SequenceId] | None

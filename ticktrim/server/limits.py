@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from grpc import StatusCode
 
 from ticktrim.errors import InputError
+from ticktrim.wire.codec import SYMBOL_BYTES
 
-SYMBOL_BYTES = 128
 BATCH_WINDOWS = 256
 
 # Every reason for an error reply, and the status of a call that ends with it.

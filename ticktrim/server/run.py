@@ -172,6 +172,6 @@ def _bind(server: grpc.aio.Server, address: Address, credentials: grpc.ServerCre
 async def _drain(core: Core) -> None:
     core.draining = True
     deadline_s, messages = time.monotonic() + GRACE_S, -1
-    while core.streams and (core.writing or messages != core.metrics.messages) and time.monotonic() < deadline_s:
+    while (core.writing or (core.streams and messages != core.metrics.messages)) and time.monotonic() < deadline_s:
         messages = core.metrics.messages
         await asyncio.sleep(QUIET_S)

@@ -10,12 +10,12 @@ from grpc.aio import ServicerContext
 
 from ticktrim.server.calls import converse, refuse
 from ticktrim.server.core import Core
-from ticktrim.server.limits import SYMBOL_BYTES, Refusal, check_symbol
+from ticktrim.server.limits import Refusal, check_symbol
 from ticktrim.server.metrics import FLAGS
 from ticktrim.server.symbol import Symbol
 from ticktrim.wire import codec
 from ticktrim.wire import signals_pb2 as pb
-from ticktrim.wire.codec import LATENCY_TAG, SEQUENCE_TAG, reply_head, reply_tail
+from ticktrim.wire.codec import LATENCY_TAG, SEQUENCE_TAG, SYMBOL_BYTES, reply_head, reply_tail
 
 _parse_tick = codec.PackedTick.FromString
 _FLAGGED = [  # the encoded fields of each set of flags

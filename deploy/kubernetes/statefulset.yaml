@@ -40,6 +40,7 @@ spec:
             - --health=0.0.0.0:50052 # the kubelet's probes cannot use TLS
             - --metrics=0.0.0.0:9464
             - --insecure-metrics
+            - --max-state-mb=1024 # a swap needs it twice, inside the memory limit
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: health, containerPort: 50052}

@@ -77,6 +77,12 @@ def test_a_pod_has_two_whole_cores_and_probes_the_health_port():
     assert f"--health=0.0.0.0:{port}" in CONTAINER["args"]
 
 
+def test_a_pod_has_memory_for_a_swap_at_its_limit_of_state():
+    parsed = get_command(app).commands["serve"].make_context("serve", CONTAINER["args"][1:]).params
+    limit_mb = 1024 * int(CONTAINER["resources"]["limits"]["memory"].removesuffix("Gi"))
+    assert 2 * parsed["max_state_mb"] + 1024 <= limit_mb  # the rest is for the server and its child
+
+
 def test_compose_follows_its_schema_and_publishes_only_on_loopback():
     succeeds(sys.executable, "-m", "check_jsonschema", "--builtin-schema", "compose-spec", DEPLOY / "compose.yaml")
     services = COMPOSE["services"].values()

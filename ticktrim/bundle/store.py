@@ -41,7 +41,7 @@ class _Header:
 
 
 def read_bundle(path: Path) -> Bundle:
-    folder = path.resolve()  # once: a link that moves meanwhile must not mix two bundles
+    folder = Path(os.path.realpath(path))  # once: a link that moves meanwhile must not mix two bundles
     try:
         text = (folder / MANIFEST).read_bytes()
         version = msgspec.json.decode(text, type=_Header).format_version

@@ -30,11 +30,26 @@ def snapshot(folder):
 
 def test_good_bundles_take_over_and_bad_ones_are_refused_without_losing_a_tick(tmp_path, bundle):
     (path, first), link, state = bundle, tmp_path / "current", tmp_path / "state"
-    bad = {name: tmp_path / name for name in ("partial", "corrupt", "newer", "wider", "renamed", "gone")}
-    for name in ("partial", "corrupt"):
+    reasons = {
+        "partial": "rung-2.onnx",
+        "corrupt": "checksum",
+        "garbled": "not a whole bundle",
+        "looping": "symbolic links",
+        "newer": "upgrade ticktrim",
+        "wider": "other inputs",
+        "renamed": "other inputs",
+        "ranges": "input ranges",
+        "gone": "not a whole bundle",
+    }
+    bad = {name: tmp_path / name for name in reasons}
+    for name in ("partial", "corrupt", "garbled"):
         bundles.write(bad[name], seed=9)
     (bad["partial"] / "rung-2.onnx").unlink()
     (bad["corrupt"] / "model.onnx").write_bytes(b"half a model")
+    garbled = bad["garbled"] / "manifest.json"
+    garbled.write_bytes(garbled.read_bytes().replace(b'"none"', b'"n\xffne"'))
+    bad["looping"].symlink_to(link)
+    bundles.write(bad["ranges"], seed=9, input_low=(0.0,))
     bundles.write(bad["newer"], seed=9, format_version=99)
     bundles.write(bad["wider"], features=5)
     bundles.write(bad["renamed"], inputs="abcd")
@@ -55,9 +70,8 @@ def test_good_bundles_take_over_and_bad_ones_are_refused_without_losing_a_tick(t
         assert served.metric("ticktrim_control_alert", alert="bundle_refused") == 0
         assert served.metric("ticktrim_swaps_total", action="deploy") == 2
     assert reproduce(answers, state) == [each.model.version for each in (first, moved, replaced)]
-    reasons = [entry["reason"] for entry in decisions(state) if entry["action"] == "refuse"]
-    words = ("rung-2.onnx", "checksum", "upgrade ticktrim", "other inputs", "other inputs", "not a whole bundle")
-    assert all(word in reason for word, reason in zip(words, reasons, strict=True))
+    logged = [entry["reason"] for entry in decisions(state) if entry["action"] == "refuse"]
+    assert all(words in reason for words, reason in zip(reasons.values(), logged, strict=True))
     assert snapshot(path) == untouched
 
 

@@ -1,11 +1,13 @@
 """The loop in this process, with a real core, child and Prometheus.
 
 Only the latencies are made up, and the waits shortened, so that a busy machine cannot change the story.
-benchmarks/drift.py runs it under real contention.
+benchmarks/drift runs it under real contention.
 """
 
 import asyncio
+import os
 import sys
+import threading
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -24,9 +26,9 @@ from ticktrim.bundle.store import read_bundle
 from ticktrim.engine.scheduler import Scheduler
 from ticktrim.errors import InputError
 from ticktrim.server import host
-from ticktrim.server.control import controller, live, loop
+from ticktrim.server.control import controller, live, loop, pins
 from ticktrim.server.control.child import Child, has_spare_core
-from ticktrim.server.control.observer import Observer, Prometheus
+from ticktrim.server.control.observer import NoDataError, Observer, Prometheus
 from ticktrim.server.core import Core, warmed
 from ticktrim.server.limits import Limits
 
@@ -150,6 +152,9 @@ def test_a_repruned_model_goes_live_only_if_it_is_better(bundle, monkeypatch, fi
             assert replica.actions() == ["step", "reprune", outcome]
             assert (replica.core.model.version == rung.version) == (outcome == "adopt")
             assert (replica.state / "models" / f"{rung.version}.onnx").exists() == (outcome == "adopt")
+            replica.slowdown = 1
+            await until(lambda: replica.core.model.version == manifest.model.version)
+            await until(lambda: rung.version not in replica.control._deployment.ready)
 
     asyncio.run(story())
 
@@ -221,3 +226,61 @@ def test_prometheus_drives_each_replica_by_its_own_p99(bundle):
 def test_a_bad_prometheus_url_is_refused(url):
     with pytest.raises(InputError, match="--prometheus takes a URL"):
         Prometheus(url, "one")
+
+
+def test_prometheus_is_asked_directly_whatever_the_proxy_variables_say(monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    server, _ = start_http_server(0, "127.0.0.1")  # it answers, though not as Prometheus would
+    try:
+        with pytest.raises(NoDataError, match="JSON"):
+            Prometheus(f"http://127.0.0.1:{server.server_port}", "one").buckets()
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def test_an_unpin_whose_model_does_not_fit_is_refused_and_the_pin_stays(bundle):
+    path, manifest = bundle
+    pinned = manifest.ladder[-1].version
+
+    async def story():
+        async with running(path, reprune="ladder") as replica:
+            folder = pins.find_folder(replica.state, None)
+            assert await asyncio.to_thread(pins.set_pin, folder, pinned)
+            replica.core.open_symbol()
+            replica.core.limits = replace(LIMITS, state_bytes=1)
+            with pytest.raises(InputError, match="--max-state-mb"):
+                await asyncio.to_thread(pins.set_pin, folder, None)
+            assert folder.pin() == replica.core.model.version == pinned
+
+    asyncio.run(story())
+
+
+def test_with_no_home_to_write_in_it_serves_and_says_that_its_state_is_temporary(bundle, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", os.devnull)  # unlike a mode, this stops root too
+
+    async def story():
+        async with running(bundle[0], state=None, reprune="ladder") as replica:
+            assert any("give --state" in line for line in replica.lines)
+            assert replica.metric("ticktrim_control_alert", alert="state_unwritable") == 1
+            assert replica.control._state.versions() == [bundle[1].model.version]
+
+    asyncio.run(story())
+
+
+@two_cores
+def test_a_sandbox_that_refuses_scheduling_policies_does_not_stop_the_start(bundle, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "sched_setscheduler", refuse)
+    host.never_preempt(threading.current_thread())
+
+    async def story():
+        async with running(bundle[0]) as replica:
+            await asyncio.sleep(0.05)
+            assert os.getpriority(os.PRIO_PROCESS, replica.control._live._child._process.pid) == 19
+
+    asyncio.run(story())

@@ -40,6 +40,18 @@ def test_a_second_server_is_refused_until_the_first_ends(folder):
     assert not second.in_use()
 
 
+def test_a_restart_that_overlaps_the_old_server_does_not_start_without_its_pin(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    old = claim_folder(None, tmp_path / "bundle", "127.0.0.1:50051")
+    old.write_pin("0" * 12)
+    with pytest.raises(InputError, match="another server"):
+        claim_folder(None, tmp_path / "bundle", "127.0.0.1:50051")
+    old.release()
+    new = claim_folder(None, tmp_path / "bundle", "127.0.0.1:50051")
+    new.release()
+    assert new.pin() == "0" * 12
+
+
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
     (tmp_path / ".gitignore").write_text("mine")
     with pytest.raises(InputError, match="neither empty nor"):

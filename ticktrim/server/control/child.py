@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
@@ -30,7 +31,8 @@ def _lower_priority(pid: int) -> None:
     """Idle, not merely nice: whatever else wakes on its core, such as a helper that holds the GIL, runs at once."""
     os.setpriority(os.PRIO_PROCESS, pid, 19)
     if sys.platform == "linux":
-        os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
+        with suppress(OSError):  # a sandbox may allow only the usual policy
+            os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
 
 
 class Child:

@@ -66,14 +66,19 @@ class Deployment:
     async def prepare(self, bundle: Bundle, versions: list[str]) -> dict[str, Loaded]:
         return {version: await self.load(find_model(version, bundle, self._state), version) for version in versions}
 
+    @property
+    def unused(self) -> set[str]:
+        """The loaded models that neither serve nor are on the ladder."""
+        return self.ready.keys() - {self.serving.model.version, *rungs(self.bundle.manifest)}
+
     async def release(self) -> None:
-        """Frees the models that neither serve nor are on the ladder."""
-        wanted = {self.serving.model.version, *rungs(self.bundle.manifest)}
-        self.ready = {version: loaded for version, loaded in self.ready.items() if version in wanted}
+        for version in self.unused:
+            del self.ready[version]
         await asyncio.to_thread(_return_freed_memory)
 
     async def deploy(self, bundle: Bundle, versions: list[str]) -> None:
         self._core.check(bundle.manifest.signature)
+        self._core.check_ranges(bundle.manifest.input_low, bundle.manifest.input_high)
         ready = await self.prepare(bundle, versions)
         chosen = ready[bundle.manifest.model.version]
         if self.pinned:
@@ -95,22 +100,22 @@ class Deployment:
 
     async def follow_pin(self, version: str | None) -> bool:
         """Makes the state folder's pin hold. Returns whether it changed."""
-        if version in self._refused_pins:
+        if (version or "") in self._refused_pins:
             return False
         self._refused_pins = {}
         self._journal.flag("pin_refused", None)
         if version == self.pinned:
             return False
-        if version is None:
-            await self.swap(self.ready[self.bundle.manifest.model.version], "unpin", "the operator lifted the pin")
-        else:
-            try:
+        try:
+            if version is None:
+                await self.swap(self.ready[self.bundle.manifest.model.version], "unpin", "the operator lifted the pin")
+            else:
                 onnx = await asyncio.to_thread(find_model, version, self.bundle, self._state)
                 await self.swap(await self.load(onnx, version), "pin", "the operator pinned it")
-            except (InputError, OSError) as error:
-                self._refused_pins = {version: str(error)}
-                await self._journal.alert("pin_refused", f"cannot pin {version}: {error}")
-                return False
+        except (InputError, OSError) as error:
+            self._refused_pins = {version or "": str(error)}
+            await self._journal.alert("pin_refused", f"cannot {f'pin {version}' if version else 'unpin'}: {error}")
+            return False
         self.pinned = version
         return True
 

@@ -81,6 +81,9 @@ class Control:
             await self._live.start()
         core.describe_control = self._describe
         lines = [f"state in {self._state.path}"]
+        if self._state.temporary:
+            lines.append(f"the state ends with this process, pins included: {self._state.temporary}")
+            journal.flag("state_unwritable", lines[-1])
         if self._one_core:
             uses = "uses the ladder alone and " if self._mode == "ladder" else ""
             lines.append(f"with one core, the loop {uses}does not score live fidelity")
@@ -162,6 +165,8 @@ class Control:
             await self._act(decision)
         if self._live and (decision := await self._live.advance(controller)):
             await self._act(decision)
+        if self._deployment.unused and not controller.on_trial:  # until then, an undo may need the model before
+            await self._deployment.release()
         await journal.alert("over_budget", "p99 is over the budget" if controller.over_budget else None)
         await journal.alert("overloaded", "ticks queue for the loop" if controller.overloaded else None)
         for alert, reason in (
@@ -183,8 +188,6 @@ class Control:
         except InputError as error:  # the open symbols' state would not fit
             controller.give_up(decision)
             await self._journal.record("refuse", f"{decision.rung.version}: {error}")
-        if not controller.on_trial:
-            await deployment.release()
         self._observer.restart()
 
     def _rungs_to_prepare(self, bundle: Bundle) -> list[str]:

@@ -56,11 +56,12 @@ class Prometheus:
             f' and ignoring (le, replica) ticktrim_replica_info{{replica="{replica}"}})'
         )
         self._url = f"{url.rstrip('/')}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
+        self._direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # whatever http_proxy says
 
     def buckets(self) -> tuple[np.ndarray, np.ndarray]:
         """The edges and the count in each bucket, as last scraped."""
         try:
-            with urllib.request.urlopen(self._url, timeout=QUERY_TIMEOUT_S) as response:
+            with self._direct.open(self._url, timeout=QUERY_TIMEOUT_S) as response:
                 series = msgspec.json.decode(response.read(2**20), type=_Answer).data.result
             points = sorted((float(each.metric["le"]), float(each.value[1])) for each in series)
         except (OSError, http.client.HTTPException, msgspec.DecodeError, KeyError, ValueError) as error:

@@ -48,9 +48,10 @@ def set_pin(folder: StateFolder, version: str | None) -> bool:
         summary = _summary(folder)
         if summary.pinned == version:
             return True
-        if version in summary.refused_pins:
+        if refusal := summary.refused_pins.get(version or ""):
             folder.write_pin(before)  # or the next start would fail on it
-            raise InputError(f"the server cannot serve {version} ({summary.refused_pins[version]}): pin another")
+            wanted = version or "the bundle's model"
+            raise InputError(f"the server cannot serve {wanted} ({refusal}): pin another")
         if time.monotonic() > deadline_s:
             raise TicktrimError(f"it is recorded, but the server has not complied in {WAIT_S:.0f} s: see its log")
         time.sleep(0.02)

@@ -1,10 +1,12 @@
 """The state folder: the decision log, the models that served, and the pin. Safe against kill -9."""
 
+import atexit
 import fcntl
 import hashlib
 import itertools
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -34,7 +36,7 @@ class Summary:
     addresses: tuple[str, ...] = ()
     pinned: str | None = None
     ladder: tuple[str, ...] = ()  # the current bundle's versions, which need not have served
-    refused_pins: dict[str, str] = field(default_factory=dict)  # version: why
+    refused_pins: dict[str, str] = field(default_factory=dict)  # version, or "" for an unpin: why
 
 
 @dataclass(frozen=True)
@@ -72,23 +74,29 @@ def default_folder(served: Path, address: str) -> Path:
 
 def claim_folder(chosen: Path | None, served: Path, address: str) -> "StateFolder":
     path = chosen or default_folder(served, address)
-    for number in itertools.count(1):
-        folder = StateFolder(path if number == 1 else Path(f"{path}-{number}"))
-        try:
-            if folder.claim():
-                break
-        except OSError as error:
-            raise InputError(f"cannot keep state in {path} ({error}): give --state a writable folder") from None
-        if chosen:  # otherwise the twin asked for port 0, or is in another container
-            raise InputError(f"another server is using {path}: give each replica its own --state")
+    folder, numbers = StateFolder(path), itertools.count(2)
+    try:
+        while not folder.claim():
+            # Only a twin on port 0 gets another. Any other may be a restart, which must not lose the pin.
+            if chosen or not address.endswith(":0"):
+                raise InputError(f"another server is using {path}: let it end, or give each replica its own --state")
+            folder = StateFolder(Path(f"{path}-{next(numbers)}"))
+    except OSError as error:
+        reason = f"cannot keep state in {path} ({error}): give --state a writable folder"
+        if chosen or os.path.lexists(path):  # it may hold a pin
+            raise InputError(reason) from None
+        folder = StateFolder(Path(tempfile.mkdtemp(prefix="ticktrim-state-")), temporary=reason)
+        atexit.register(shutil.rmtree, folder.path, ignore_errors=True)
+        folder.claim()
     return folder
 
 
 class StateFolder:
     """One server writes it. `pin` and `unpin` write only the pin, which the server only reads."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, temporary: str | None = None) -> None:
         self.path = path
+        self.temporary = temporary  # why it will not outlast the process, if so
         self._models = path / "models"
         self._lock: BinaryIO | None = None
 

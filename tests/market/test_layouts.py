@@ -85,6 +85,54 @@ def test_lobster_renamed_and_alone(tmp_path, header):
     assert_is_the_book(read(tmp_path / "book.csv"), with_times=False)
 
 
+@pytest.mark.parametrize("index", ["", "index", "Unnamed: 0"])
+def test_lobster_messages_behind_an_index_column(tmp_path, index):
+    write_lobster(tmp_path / LOBSTER.format("orderbook"))
+    lines = [f"{row},{34200 + row / 8},1,{row},5,5850000,-1\n" for row in range(40)]
+    (tmp_path / LOBSTER.format("message")).write_text(f"{index},time,type,id,size,price,direction\n" + "".join(lines))
+    assert_is_the_book(read(tmp_path / LOBSTER.format("orderbook")))
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        {"time": 34200.5 + np.arange(30)},
+        {"time": times_ns(30), "type": 1, "order_id": 7, "size": 5, "price": 5850000, "direction": -1},
+    ],
+)
+def test_lobster_joined_to_its_messages(tmp_path, messages):
+    rows = ROWS[10:]  # no empty level gives it away
+    book_frame((rows * ([1e4, 1] * 20)).round()).with_columns(**messages).write_csv(tmp_path / "book.csv")
+    np.testing.assert_array_equal(read(tmp_path / "book.csv").rows, rows)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_unnumbered_columns_are_the_top_unless_they_repeat_it(tmp_path, repeats):
+    top = ["Ask", "Ask Size", "Bid", "Bid Size"]
+    numbered = spelt(",".join(f"{name}.{{}}" for name in top), 1)
+    frame = book_frame(np.hstack([ROWS[:, :4], ROWS]) if repeats else ROWS, [*top, *numbered][: 44 if repeats else 40])
+    timed(frame).write_csv(tmp_path / "book.csv")
+    assert_is_the_book(read(tmp_path / "book.csv"))
+
+
+@pytest.mark.parametrize("form", ["dbn", "csv"])
+def test_a_consolidated_book_is_not_split_by_where_its_trades_took_place(tmp_path, form):
+    level = dbn.ConsolidatedBidAskPair(bid_px=10**9, ask_px=2 * 10**9, bid_sz=3, ask_sz=4)
+    event = {"price": 1, "size": 1, "action": dbn.Action.TRADE, "side": dbn.Side.BID, "levels": level}
+    records = [
+        dbn.CMBP1Msg(rtype=dbn.RType.CMBP_1, publisher_id=venue, instrument_id=38, ts_event=at, ts_recv=at, **event)
+        for venue, at in zip((30, 22, 30), times_ns(3).tolist(), strict=True)
+    ]
+    kinds = {"stype_in": dbn.SType.RAW_SYMBOL, "stype_out": dbn.SType.INSTRUMENT_ID, "schema": dbn.Schema.CMBP_1}
+    content = dbn.Metadata(dataset="OPRA.PILLAR", start=0, **kinds).encode() + b"".join(map(bytes, records))
+    with (tmp_path / "book").open("wb") as file:
+        transcoder = dbn.Transcoder(file, dbn.Encoding(form), dbn.Compression.NONE)
+        transcoder.write(content)
+        transcoder.flush()
+    ticks = read(tmp_path / "book")
+    assert (ticks.runs, ticks.rows.tolist()) == ((("38", 0, 3),), [[2, 4, 1, 3]] * 3)
+
+
 def test_a_message_file_of_another_length_is_refused(tmp_path):
     write_lobster(tmp_path / LOBSTER.format("orderbook"))
     write_messages(tmp_path / LOBSTER.format("message"), rows=39)

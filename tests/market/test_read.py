@@ -26,9 +26,35 @@ def test_interleaved_symbols_are_brought_together(tmp_path):
     np.testing.assert_array_equal(ticks.times_ns[ticks.order], times_ns())
 
 
-def test_one_symbol_on_two_venues_is_two_books(tmp_path):
-    frame = book_frame(book_rows()).with_columns(symbol=pl.lit("BTC"), exchange=pl.Series(["x", "y"] * 20))
-    assert read_frame(tmp_path, frame).runs == (("BTC@x", 0, 20), ("BTC@y", 20, 40))
+@pytest.mark.parametrize(("one", "other"), [("x", "y"), (3, 7)])
+def test_one_symbol_on_two_venues_is_two_books(tmp_path, one, other):
+    frame = book_frame(book_rows()).with_columns(symbol=pl.lit("BTC"), exchange=pl.Series([one, other] * 20))
+    assert read_frame(tmp_path, frame).runs == ((f"BTC@{one}", 0, 20), (f"BTC@{other}", 20, 40))
+
+
+@pytest.mark.parametrize("names", [("day2", "day10"), ("z_2024-01-02", "a_20240103")])
+def test_times_of_day_never_put_a_later_day_before_an_earlier(tmp_path, names):
+    days = [book_rows(seed=day) for day in range(2)]
+    for name, rows in zip(names, days, strict=True):
+        book_frame(rows).with_columns(time=34200.5 + np.arange(40)).write_csv(tmp_path / name)
+    ticks = read(tmp_path / "*")
+    np.testing.assert_array_equal(ticks.rows[ticks.order], np.vstack(days))
+
+
+def test_symbols_stay_in_step_over_days_that_have_no_date(tmp_path):
+    rows = book_rows()
+    frame = book_frame(rows).with_columns(time=34200.5 + 1000 * (np.arange(40) % 10), sym=pl.Series(["A", "B"] * 20))
+    ticks = read_frame(tmp_path, frame)
+    np.testing.assert_array_equal(ticks.rows[ticks.order], rows)
+
+
+def test_names_that_differ_in_their_numbers_are_different(tmp_path):
+    assert read_frame(tmp_path, pl.DataFrame({"x_1_11": [0.5], "x_11_1": [0.7]})).names == ("x_1_11", "x_11_1")
+
+
+def test_features_named_exactly_like_a_book_stay_features(tmp_path):
+    frame = book_frame(np.random.default_rng(0).standard_normal((40, 4)) * 100)
+    assert summarise(read_frame(tmp_path, frame, columns={"*": "feature"}))["kind"] == "features"
 
 
 def test_a_glob_is_read_in_natural_order_and_each_file_once(tmp_path):
@@ -107,6 +133,13 @@ def test_a_label_by_another_name_is_pointed_out(tmp_path):
     frame = feature_frame().rename({"label": "outcome"})
     assert "outcome=label" in read_frame(tmp_path, frame).notes[0]
     np.testing.assert_array_equal(read_frame(tmp_path, frame, columns={"outcome": "label"}).labels, np.arange(40) % 3)
+
+
+def test_the_column_that_the_user_names_wins(tmp_path):
+    frame = feature_frame().with_columns(local_time=times_ns() + 7, label_20=pl.Series(np.arange(40) % 2))
+    ticks = read_frame(tmp_path, frame, columns={"local_time": "time", "label_20": "label"})
+    np.testing.assert_array_equal(ticks.times_ns, frame["local_time"])
+    np.testing.assert_array_equal(ticks.labels, frame["label_20"])
 
 
 def test_a_book_can_be_kept_as_features_in_its_own_order(tmp_path):
@@ -188,6 +221,8 @@ def test_paths_that_name_no_data(tmp_path):
     for path, message in (("*.parquet", "no file matches"), ("", "is a folder"), ("wide.csv", "UTF-16")):
         with pytest.raises(InputError, match=message):
             read(tmp_path / path)
+    with pytest.raises(InputError, match="no file matches"):
+        read("~no-such-user/book.csv")
 
 
 def test_the_simulated_market_is_seeded_and_is_a_book():

@@ -10,6 +10,7 @@ from ticktrim.errors import InputError
 from ticktrim.graph.signature import Meaning, Signature
 from ticktrim.market.book import book_names
 from ticktrim.market.labels import classify, moves
+from ticktrim.market.read import read
 from ticktrim.market.ticks import Run, Ticks
 from ticktrim.market.windows import split
 
@@ -43,8 +44,8 @@ def test_windows_are_exactly_those_within_one_run_and_one_part(seed, window, gap
     def belongs(end, part):
         if end < window - 1 or run_of[end - window + 1] != run_of[end]:
             return False
-        read = [row for row in range(end - window + 1, min(rows, end + gap + 1)) if run_of[row] == run_of[end]]
-        return (part_of[read] == part).all()
+        reached = [row for row in range(end - window + 1, min(rows, end + gap + 1)) if run_of[row] == run_of[end]]
+        return (part_of[reached] == part).all()
 
     expected = [[end for end in range(rows) if belongs(end, part)] for part in range(3)]
     assume(all(expected))
@@ -71,6 +72,25 @@ def test_moves_match_a_plain_loop():
             expected[row] = np.mean(mid[row + 1 : row + 1 + horizon]) / mid[row] - 1
     np.testing.assert_allclose(moves(rows, runs, horizon), expected, atol=1e-12)
     assert classify(np.array([-0.2, -0.1, 0.1, 0.2, np.nan]), 0.1).tolist() == [0, 1, 1, 2, -1]
+
+
+def test_a_mid_that_stands_still_is_flat_at_a_threshold_of_zero():
+    rows = book_rows(2000)[[0, 1, 2] + [1999] * 2000]
+    rows[0, [0, 2]] = 0.11, 0.1  # far from the rest, so that the running sum rounds
+    assert set(classify(moves(rows, [Run("A", 0, len(rows))], 10), 0)[3:-10]) == {1}
+
+
+def test_a_tables_own_labels_keep_the_gap_that_the_model_was_trained_with():
+    ticks = numbered(1000, labels=np.zeros(1000, np.int8)).for_model(signature(1, horizon=50))
+    assert split(ticks, window=4).train.ends[-1] == 649
+
+
+def test_bare_columns_with_the_bid_first_are_not_fed_to_a_book_model(tmp_path):
+    np.save(tmp_path / "book.npy", book_rows(levels=1)[:, [2, 3, 0, 1]])
+    model = signature(4, "float64", inputs=book_names(1))
+    with pytest.raises(InputError, match="do not fit a book"):
+        read(tmp_path / "book.npy").for_model(model)
+    assert read(tmp_path / "book.npy", columns={"*": "feature"}).for_model(model).names == book_names(1)
 
 
 def test_a_model_gets_its_columns_by_name():

@@ -1,7 +1,7 @@
 """Finds the columns that are about a tick and not part of it: its time, symbol, label and index."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -19,7 +19,8 @@ def take_bookkeeping(table: Table, plan: Plan, free: Columns, vendor: Layout | N
     """Moves such columns from `free` to the plan. Where several could serve, one that the user named wins."""
     _take_clock(table, plan, free, vendor)
     plan.symbols = _pop(free, _spelt(table, free, layouts.SYMBOLS))
-    plan.venues = _pop(free, (at for at in _spelt(table, free, layouts.VENUES) if vendor or at not in table.numbers))
+    if not (vendor and vendor.consolidated):
+        plan.venues = _pop(free, (at for at in _spelt(table, free, layouts.VENUES) if _is_venue(table, free, at)))
     labels = _spelt(table, free, layouts.LABELS) or _mentioning(free, layouts.LABEL_WORDS)
     if labels and (len(labels) == 1 or free[labels[0]].lower() in layouts.LABELS):
         plan.labels = _pop(free, labels[:1])
@@ -28,7 +29,7 @@ def take_bookkeeping(table: Table, plan: Plan, free: Columns, vendor: Layout | N
     suspects = {
         "labels": _mentioning(free, layouts.LABEL_WORDS),
         "times": _mentioning(free, layouts.TIME_WORDS),
-        "an index": [at for at, name in free.items() if _is_index(name, table.numbers.get(at))],
+        "an index": [at for at, name in free.items() if is_index(name, table.numbers.get(at))],
     }
     for kind, positions in suspects.items():
         if left := _pop(free, positions):
@@ -38,8 +39,7 @@ def take_bookkeeping(table: Table, plan: Plan, free: Columns, vendor: Layout | N
 def _take_clock(table: Table, plan: Plan, free: Columns, vendor: Layout | None) -> None:
     plan.date = next(iter(_pop(free, _spelt(table, free, layouts.DATES))), None)
     spellings = [vendor.time, *layouts.TIMES] if vendor and vendor.time else layouts.TIMES
-    unitless = {at: "".join(words(name)[:-1]) for at, name in free.items() if times.unit_in_name(name)}
-    clocks = _spelt(table, free | {at: name for at, name in unitless.items() if name}, spellings)
+    clocks = _spelt(table, free, spellings, _without_unit)
     if not clocks:
         unknown = (at for at, name in free.items() if not layouts.book_cell(name))
         clocks = [at for at in unknown if times.looks_like_times(table, at)][:1]
@@ -49,11 +49,16 @@ def _take_clock(table: Table, plan: Plan, free: Columns, vendor: Layout | None) 
     _pop(free, clocks)
 
 
-def _spelt(table: Table, free: Columns, spellings: Sequence[str]) -> list[int]:
+def _without_unit(name: str) -> str:
+    return "".join(words(name)[:-1]) if times.unit_in_name(name) and len(words(name)) > 1 else name
+
+
+def _spelt(table: Table, free: Columns, spellings: Sequence[str], stem: Callable[[str], str] = str) -> list[int]:
     """The columns that have one of these names, best first."""
     ranked = list(map(letters, spellings))
-    found = [at for at, name in free.items() if letters(name) in ranked and not re.search(r"\d", name)]
-    return sorted(found, key=lambda at: (free[at] in table.names[at], ranked.index(letters(free[at]))))
+    stems = {at: letters(stem(name)) for at, name in free.items() if not re.search(r"\d", stem(name))}
+    found = [at for at in stems if stems[at] in ranked]
+    return sorted(found, key=lambda at: (free[at] == table.names[at], ranked.index(stems[at])))
 
 
 def _mentioning(free: Columns, telling: set[str]) -> list[int]:
@@ -64,7 +69,14 @@ def _pop(free: Columns, positions: Iterable[int]) -> list[int]:
     return [at for at in list(positions) if free.pop(at, None) is not None]
 
 
-def _is_index(name: str, values: np.ndarray | None) -> bool:
+def _is_venue(table: Table, free: Columns, at: int) -> bool:
+    """Beside a book, whole numbers are venues' codes. Elsewhere a `market` of numbers is a feature."""
+    if at not in table.numbers:
+        return True
+    return sum(bool(layouts.book_cell(name)) for name in free.values()) >= 4 and not np.nansum(table.numbers[at] % 1)
+
+
+def is_index(name: str, values: np.ndarray | None) -> bool:
     """By its name or, whatever it is called, by being a row counter or a sequence number."""
     if layouts.INDEX.fullmatch(name.strip()):
         return True

@@ -13,6 +13,7 @@ from ticktrim.market.layouts import Layout
 from ticktrim.market.plan import Plan
 from ticktrim.market.table import Table
 from ticktrim.market.ticks import abridged, name_key
+from ticktrim.market.times import is_seconds_of_day
 
 _AS_FEATURES = "if these are your own model's features, say --columns '*=feature'"
 
@@ -94,13 +95,13 @@ def _is_lobster_messages(table: Table) -> bool:
 
 def _named_book(table: Table, free: dict[int, str]) -> list[int]:
     cells = {at: cell for at, name in free.items() if (cell := layouts.book_cell(name))}
-    numbered = {level for level, _ in cells.values() if level is not None}
-    first = min(numbered, default=2)
+    unnumbered = _unnumbered_level(table, cells)
     found: dict[tuple[int, int], int] = {}
-    for at, (level, place) in cells.items():
-        if level is None and first != 2:
-            continue  # beside levels 0 or 1 and up, an unnumbered column repeats the top or sums the side
-        twin = found.setdefault((1 if level is None else level, place), at)
+    for at, (number, place) in cells.items():
+        level = unnumbered if number is None else number
+        if level is None:
+            continue
+        twin = found.setdefault((level, place), at)
         if twin != at:
             raise InputError(
                 f"{table.path}: columns {twin + 1} ({table.names[twin]}) and {at + 1} ({table.names[at]}) are "
@@ -108,7 +109,7 @@ def _named_book(table: Table, free: dict[int, str]) -> list[int]:
             )
     if not found:
         return []
-    top = min(first, 1)
+    top = min(1, *(level for level, _ in found))
     levels = range(top, min(max(level for level, _ in found), top + len(found)) + 1)
     wanted = [(level, place) for level in levels for place in range(len(FIELDS))]
     missing = [f"{FIELDS[place]}_{level}" for level, place in wanted if (level, place) not in found]
@@ -120,6 +121,15 @@ def _named_book(table: Table, free: dict[int, str]) -> list[int]:
         f"{table.path} looks like a book but has no column for {abridged(missing)}: name it with "
         f"--columns THEIRS={missing[0]}, or, {_AS_FEATURES}"
     )
+
+
+def _unnumbered_level(table: Table, cells: dict[int, tuple[int | None, int]]) -> int | None:
+    """The level of book columns without a number. None if they only repeat the top, or sum a side."""
+    first = min((level for level, _ in cells.values() if level is not None), default=2)
+    asks = {level: table.numbers[at] for at, (level, place) in cells.items() if place == 0 and at in table.numbers}
+    # pandas renames repeated columns to ask, ask.1, ask.2 and so on.
+    is_better = None in asks and first in asks and (asks[None] < asks[first]).mean() > 0.5
+    return first - 1 if first == 2 or is_better else None
 
 
 def _bare_book(table: Table, numeric: dict[int, str]) -> list[int]:
@@ -155,7 +165,10 @@ def _book_layout(table: Table, plan: Plan, prices: np.ndarray) -> Layout:
     if layouts.LOBSTER_FILE.match(table.path.name) or layouts.LOBSTER.empty_price in prices:
         return layouts.LOBSTER
     in_cents = len(prices) and prices.min() >= 1e4 and (prices % 100 == 0).mean() > 0.9
-    if in_cents and plan.values == sorted(plan.values) and not plan.symbols and plan.time is None:
+    own_clock = plan.time in table.numbers and is_seconds_of_day(table.numbers[plan.time])
+    with_messages = own_clock or _marked(layouts.LOBSTER_MESSAGES, table.names)
+    alone = not plan.symbols and plan.time is None
+    if in_cents and plan.values == sorted(plan.values) and (alone or with_messages):
         plan.notes.append("read as LOBSTER, whose prices are dollars × 10,000")
         return layouts.LOBSTER
     return layouts.BOOK

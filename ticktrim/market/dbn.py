@@ -37,7 +37,8 @@ def dbn_frames(path: Path, file: BinaryIO) -> tuple[list[str], Iterator[pl.DataF
         raise InputError(f"{path} holds Databento {kind}, not book snapshots: export the MBP-10 or MBP-1 schema")
     fields = [*_RECORDS[schema]._dtypes, *([("ts_out", "u8")] if metadata.ts_out else [])]
     record = np.dtype(fields)
-    names = ["ts_recv", "instrument_id", "publisher_id", *(name for name, _ in fields if name[3:7] in ("_px_", "_sz_"))]
+    levels = (name for name, _ in fields if name[3:7] in ("_px_", "_sz_", "_pb_"))
+    names = ["ts_recv", "instrument_id", "publisher_id", *levels]
     symbols = _symbols(metadata)
 
     def frames() -> Iterator[pl.DataFrame]:

@@ -11,6 +11,7 @@ import polars as pl
 
 from ticktrim.errors import InputError
 from ticktrim.market import layouts
+from ticktrim.market.bookkeeping import is_index
 from ticktrim.market.cells import read_cells
 from ticktrim.market.columns import plan_columns
 from ticktrim.market.formats import open_table
@@ -18,7 +19,7 @@ from ticktrim.market.labels import CLASSES
 from ticktrim.market.plan import Plan
 from ticktrim.market.table import ROW, Table
 from ticktrim.market.ticks import Run, Ticks
-from ticktrim.market.times import dates_ns, is_time_of_day, nanoseconds
+from ticktrim.market.times import dates_ns, day_in_name_ns, is_time_of_day, nanoseconds
 
 NO_LABEL = -128  # stands for a missing label until every file is read and their numbering is known
 
@@ -75,16 +76,10 @@ def _times(table: Table, plan: Plan, others: pl.DataFrame) -> np.ndarray | None:
         )
     if times_ns is not None and not is_time_of_day(times_ns):
         return times_ns
-    days_ns = _lobster_day_ns(table.path) if plan.date is None else dates_ns(table, others, plan.date)
+    days_ns = day_in_name_ns(table.path.name) if plan.date is None else dates_ns(table, others, plan.date)
     if times_ns is None:
         return days_ns if isinstance(days_ns, np.ndarray) else None
     return times_ns if days_ns is None else times_ns + days_ns
-
-
-def _lobster_day_ns(path: Path) -> int:
-    file = layouts.LOBSTER_FILE.match(path.name)
-    day = pl.Series([file[2] if file else None], dtype=pl.String).str.to_date("%Y-%m-%d", strict=False)
-    return day.dt.epoch("ns")[0] or 0
 
 
 def message_file(path: Path) -> Path | None:
@@ -102,7 +97,7 @@ def _message_times(path: Path, rows: int) -> np.ndarray | None:
     if messages is None:
         return None
     with open_table(messages) as table:
-        at = 0 if table.names[0] else 1  # past an index column
+        at = 1 if len(table.names) > 1 and is_index(table.names[0], table.numbers.get(0)) else 0
         frames: list[pl.DataFrame] = []
         for batch in table.batches([at], []):
             frames = [] if batch is None else [*frames, batch]
@@ -113,7 +108,7 @@ def _message_times(path: Path, rows: int) -> np.ndarray | None:
                 "use the pair as LOBSTER delivered it, or move the message file away"
             )
         seconds_ns = nanoseconds(table, frame, at, unit_ns=10**9)
-    return None if seconds_ns is None else seconds_ns + _lobster_day_ns(path)
+    return None if seconds_ns is None else seconds_ns + day_in_name_ns(path.name)
 
 
 def _check_direction(path: Path, times_ns: np.ndarray, series: tuple[Run, ...]) -> None:

@@ -25,8 +25,7 @@ _NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive, an Excel workbook or an .npz: unpack it, or save it as CSV or .npy",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
-    b"\xff\xfe": "UTF-16 text: save it as UTF-8 CSV",
-    b"\xfe\xff": "UTF-16 text: save it as UTF-8 CSV",
+    b"7z\xbc\xaf": "a 7z archive: unpack it",
 }
 
 
@@ -48,7 +47,7 @@ def open_table(path: Path) -> Iterator[Table]:
                 names, frames = dbn_frames(path, cleanup.enter_context(open_bytes(path)))
                 yield _typed_table(path, names, frames, rows=path.stat().st_size // 64)
             elif b"\0" in head:
-                raise InputError(f"{path} is not market data: give CSV, Parquet, DBN, .npy or FI-2010 text")
+                raise InputError(f"{path} is UTF-16 text or an unknown format: give UTF-8 CSV, Parquet, DBN or .npy")
             else:
                 yield _fi2010(path, head) or text_table(path)
     except _DAMAGE as error:

@@ -35,6 +35,7 @@ def balanced_threshold(training_moves: np.ndarray) -> float:
 
 
 def classify(relative_moves: np.ndarray, threshold: float) -> np.ndarray:
+    threshold = max(threshold, _ROUNDING)
     labels = 1 + (relative_moves > threshold).astype(np.int8) - (relative_moves < -threshold)
     labels[np.isnan(relative_moves)] = UNKNOWN
     return labels

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 
@@ -15,6 +15,7 @@ class Layout:
     scaled_from: float = 0.0  # if they are typically at least this large
     empty_price: float = math.inf  # stands for an empty level, with either sign
     export_instead: str | None = None  # set if it holds no snapshots
+    consolidated: bool = False  # one book across venues: a venue column only says where a trade took place
 
 
 _DATABENTO = "the MBP-10 or MBP-1 schema"
@@ -26,6 +27,7 @@ LOBSTER_MESSAGES = Layout(
     ("type", "orderid", "size", "price", "direction"),
     export_instead="the orderbook file, and keep this one beside it for its times",
 )
+DATABENTO = Layout("Databento", ("bid_px_00", "ask_sz_00"), "ts_recv", 1e9, scaled_from=1e6, empty_price=2.0**63)
 BOOK = Layout("book")
 FEATURES = Layout("features")
 CHOSEN_FEATURES = Layout("chosen features")  # by --columns
@@ -34,7 +36,8 @@ FI2010 = Layout("FI-2010")
 # The first whose marks are all present applies.
 VENDORS = (
     Layout("Databento MBO order events", ("ts_event", "action", "order_id"), export_instead=_DATABENTO),
-    Layout("Databento", ("bid_px_00", "ask_sz_00"), "ts_recv", 1e9, scaled_from=1e6, empty_price=2.0**63),
+    replace(DATABENTO, marks=(*DATABENTO.marks, "bid_pb_00"), consolidated=True),
+    DATABENTO,
     Layout("Databento trades or bars", ("ts_event", "rtype", "publisher_id"), export_instead=_DATABENTO),
     Layout("Tardis incremental book updates", ("is_snapshot", "side", "price"), export_instead=_TARDIS),
     Layout("Tardis trades", ("local_timestamp", "side", "price", "amount"), export_instead=_TARDIS),

@@ -15,6 +15,7 @@ from ticktrim.market.file import NO_LABEL, message_file, read_file
 from ticktrim.market.labels import UNKNOWN
 from ticktrim.market.simulate import simulate
 from ticktrim.market.ticks import BREAK_S, Run, Ticks, abridged, name_key
+from ticktrim.market.times import is_time_of_day, rising
 
 SIMULATED = "simulated"
 SIMULATED_ROWS = 100_000
@@ -36,7 +37,7 @@ def read(
     parts, seen = [], set[str]()
     for path in _files(sources):
         part, names = read_file(path, columns or {})
-        parts.append(replace(part, break_s=break_s))
+        parts.append(replace(part, break_s=break_s, order=_time_order(part)))
         seen.update(names)
     for theirs in columns or {}:
         if not any(matches(theirs, name) for name in seen):
@@ -45,14 +46,13 @@ def read(
                 "put the file's own name first, as in THEIRS=OURS"
             )
     del part  # _join frees each file's rows as it goes
-    ticks = parts[0] if len(parts) == 1 else _join(parts)
-    return _with_classes(replace(ticks, order=_time_order(ticks)))
+    return _with_classes(parts[0] if len(parts) == 1 else _join(parts))
 
 
 def _files(sources: list[Source]) -> list[Path]:
     files: dict[Path, Path] = {}
     for source in sources:
-        path = Path(source).expanduser()
+        path = Path(os.path.expanduser(source))  # Path.expanduser raises for an unknown user
         found = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
         found = sorted(filter(Path.is_file, found), key=_natural)
         if path.is_dir():
@@ -80,8 +80,10 @@ def _join(parts: list[Ticks]) -> Ticks:
     starts = np.cumsum([0, *map(len, parts)]).tolist()
     timed = all(part.times_ns is not None for part in parts)
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-    if not timed and any(part.times_ns is not None for part in parts):
-        notes.append("some files have no times, so all are taken in the order given")
+    # Ordered by the time of day alone, a later day's morning would train a model to be tested on an earlier day.
+    dated = all(part.times_ns is not None and not is_time_of_day(part.times_ns) for part in parts)
+    if not dated and any(part.times_ns is not None for part in parts):
+        notes.append("some files have no date, in a column or in their name, so all are taken in the order given")
     labelled = any(part.labels is not None for part in parts)
     joined = replace(
         first,
@@ -106,7 +108,7 @@ def _join(parts: list[Ticks]) -> Ticks:
     while parts:
         at = len(parts) - 1
         joined.rows[starts[at] : starts[at + 1]] = parts.pop().rows[:, columns[at]]
-    return joined
+    return replace(joined, order=_time_order(joined)) if dated else joined
 
 
 def _own_labels(part: Ticks) -> np.ndarray:
@@ -133,7 +135,7 @@ def _time_order(ticks: Ticks) -> np.ndarray | None:
     """By the clock where there is one, but never reordering one series' own rows."""
     order = ticks.order
     if ticks.times_ns is not None and len(ticks.series) > 1:
-        clock = [np.maximum.accumulate(ticks.times_ns[start:stop]) for _, start, stop in ticks.series]
+        clock = [rising(ticks.times_ns[start:stop]) for _, start, stop in ticks.series]
         given = _own_order(ticks)
         order = given[np.argsort(np.concatenate(clock)[given], kind="stable")]
     return None if order is None or (np.diff(order) == 1).all() else order

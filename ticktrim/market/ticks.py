@@ -1,5 +1,6 @@
 """Market data in memory, whatever file it came from."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -13,6 +14,7 @@ from ticktrim.errors import InputError
 from ticktrim.graph.signature import Signature
 from ticktrim.market import book
 from ticktrim.market.labels import classify, moves
+from ticktrim.market.layouts import CHOSEN_FEATURES, FEATURES
 
 # Quiet markets pause for up to a minute or so; halts, lunch breaks and nights last five minutes or more.
 BREAK_S = 240.0
@@ -46,7 +48,7 @@ class Ticks:
 
     @property
     def is_book(self) -> bool:
-        return book.is_book(self.names)
+        return book.is_book(self.names) and self.layout != CHOSEN_FEATURES.name
 
     @cached_property
     def runs(self) -> tuple[Run, ...]:
@@ -72,12 +74,12 @@ class Ticks:
             raise InputError(
                 f"the model restarts its window after {meaning.break_s:g} s, and is served that way: leave out --break"
             )
-        ticks = replace(self, break_s=meaning.break_s or self.break_s)
+        ticks = replace(self, break_s=meaning.break_s or self.break_s, horizon=meaning.horizon or self.horizon)
         columns = self._columns_for(signature)
         if meaning.horizon and meaning.threshold is not None and self.is_book:
             ticks = ticks.labelled(meaning.horizon, meaning.threshold)
         elif meaning.horizon and meaning.horizon in self.labels_by_horizon:
-            ticks = replace(ticks, labels=self.labels_by_horizon[meaning.horizon], horizon=meaning.horizon)
+            ticks = replace(ticks, labels=self.labels_by_horizon[meaning.horizon])
         elif self.labels is not None and self.labels.max() >= max(signature.signal_shape[-1:], default=1) > 1:
             ticks = replace(ticks, labels=None)  # they have more classes than the model
 
@@ -107,7 +109,12 @@ class Ticks:
                     f"{has} but {takes}: give the features that it was trained on, or choose "
                     "columns with --columns NAME=ignore or NAME=feature"
                 )
-            if self.layout == "features" and _misnumbered(self.names):
+            if self.layout == FEATURES.name and book.is_book(inputs):
+                raise InputError(
+                    f"{has} with no header, and their values do not fit a book, but {takes}: name them in a "
+                    "header, or confirm that they are in the model's order with --columns '*=feature'"
+                )
+            if self.layout == FEATURES.name and _misnumbered(self.names):
                 raise InputError(
                     f"{has}, out of their numbers' order, and the model does not name its inputs: put them in "
                     "the order that it was trained on, or confirm this one with --columns '*=feature'"
@@ -134,8 +141,11 @@ def _misnumbered(names: Sequence[str]) -> bool:
 
 @lru_cache(4096)
 def name_key(name: str) -> str:
-    """Column names that differ only in letter case, spaces or underscores are the same name."""
-    return "".join(name.casefold().replace("_", " ").split())
+    """Column names that differ only in letter case, spaces or underscores are the same name.
+
+    A gap between two numbers counts: x_1_11 is not x_11_1.
+    """
+    return " ".join(re.findall(r"\d+|[^\s_]", name.casefold()))
 
 
 def abridged(names: Sequence[str]) -> str:

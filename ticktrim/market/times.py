@@ -1,6 +1,8 @@
 """A time column, however it is written, as nanoseconds."""
 
 import re
+from contextlib import suppress
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,7 @@ UNITS_NS = {
 }
 _EPOCH_S = (6e8, 4e9)  # 1989 to 2096: narrow enough for a number's size to give its unit
 _DAY_S = 86_400
+_DAY_NS = _DAY_S * 10**9
 
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
 _DAYS = (
@@ -28,6 +31,7 @@ _DAYS = (
     "%m/%d/%Y",
     "%d-%b-%Y",
     "%d %b %Y",
+    *("%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d-%b-%y"),
 )
 _FORMATS = (
     *(f"%Y-%m-%d{gap}%H:%M:%S%.f{zone}" for gap in "T " for zone in ("Z", "", "%#z", " UTC")),
@@ -79,11 +83,30 @@ def nanoseconds(table: Table, frame: pl.DataFrame, at: int, unit_ns: int | None 
 def dates_ns(table: Table, frame: pl.DataFrame, at: int) -> np.ndarray | None:
     """A date may also be a count of days."""
     counts_days = at in table.numbers and (np.abs(table.numbers[at]) < 1e5).all()
-    return nanoseconds(table, frame, at, _DAY_S * 10**9 if counts_days else None)
+    return nanoseconds(table, frame, at, _DAY_NS if counts_days else None)
 
 
 def is_time_of_day(times_ns: np.ndarray) -> bool:
-    return bool(times_ns[0] < 2 * _DAY_S * 10**9)
+    return bool(times_ns[0] < 2 * _DAY_NS)
+
+
+def is_seconds_of_day(values: np.ndarray) -> bool:
+    return bool(((values >= 0) & (values < 2 * _DAY_S)).all() and (values % 1 != 0).any())
+
+
+def day_in_name_ns(name: str) -> int:
+    """The midnight of a date such as 2024-01-31 or 20240131 in a file's name, or else 0."""
+    for parts in re.findall(r"(?<!\d)(19[89]\d|20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)", name):
+        with suppress(ValueError):
+            return (date(*map(int, parts)) - date(1970, 1, 1)).days * _DAY_NS
+    return 0
+
+
+def rising(times_ns: np.ndarray) -> np.ndarray:
+    """One series' clock without its steps back. A time of day that falls by over an hour has begun another day."""
+    if is_time_of_day(times_ns):
+        times_ns = times_ns + _DAY_NS * np.cumsum(np.diff(times_ns, prepend=times_ns[0]) < -_DAY_NS // 24)
+    return np.maximum.accumulate(times_ns)
 
 
 def _is_packed_date(values: np.ndarray) -> bool:
@@ -98,8 +121,7 @@ def _unit_ns(sample: np.ndarray) -> int | None:
     values = sample[np.isfinite(sample)]
     if not len(values):
         return None
-    seconds_of_day = values.min() >= 0 and values.max() < 2 * _DAY_S and (values % 1 != 0).any()
-    return 10**9 if seconds_of_day else _epoch_unit_ns(float(np.median(values)))
+    return 10**9 if is_seconds_of_day(values) else _epoch_unit_ns(float(np.median(values)))
 
 
 def _from_temporal(column: pl.Series) -> pl.Series:
@@ -162,4 +184,6 @@ def _parse(text: pl.Series, form: str) -> pl.Series:
         value = cell.to_datetime(form, time_unit="ns", strict=False, cache=False).dt.epoch("ns")
     else:
         value = cell.to_time(form, strict=False, cache=False).to_physical()
+    if "%Y" in form:  # polars takes 24 for the year 24, and wraps a year that nanoseconds cannot hold
+        value = pl.when(cell.contains(r"^(19|20)\d\d" if form[:2] == "%Y" else r"\D(19|20)\d\d( |$)")).then(value)
     return text.to_frame().lazy().select(value).collect().to_series()

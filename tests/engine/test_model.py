@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,7 +11,11 @@ import ticktrim
 from tests import bundles
 from tests.engine.networks import deeplob_like, random_rows, stock_signals, streamed
 from ticktrim.engine.checks import SignalError
+from ticktrim.engine.model import Model
+from ticktrim.engine.planner import memory
 from ticktrim.graph.emit import emit
+from ticktrim.graph.signature import Meaning
+from ticktrim.graph.source import with_meaning
 
 
 @pytest.mark.parametrize("layout", ["batch,time,features", "batch,1,time,features", "batch,features,time"])
@@ -58,3 +63,21 @@ def test_window_calls_never_load_the_compiler(tmp_path):
     bundles.write(tmp_path / "alpha")
     program = "import sys, ticktrim; ticktrim.load(sys.argv[1]).warm('window'); assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", program, tmp_path / "alpha"], check=True)
+
+
+def test_without_the_compiler_streams_run_the_window(tmp_path):
+    bundles.write(tmp_path / "alpha")
+    program = "import sys, ticktrim; m = ticktrim.load(sys.argv[1]); m.warm(); assert 'JIT' in m.streaming.fallback"
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-c", program, tmp_path / "alpha"], check=True, env=environment)
+
+
+def test_a_step_too_large_for_its_offsets_is_never_built(monkeypatch):
+    monkeypatch.setattr(memory, "MAX_ARENA_BYTES", 4096)
+    assert "more than 2 GiB" in Model(emit(deeplob_like()), "large").streaming.fallback
+
+
+@pytest.mark.parametrize("meaning", [Meaning(horizon=-5), Meaning(break_s=-1), Meaning(inputs=("a",) * 8)])
+def test_metadata_that_would_misread_data_is_refused(meaning):
+    with pytest.raises(ticktrim.InputError, match=r"negative|one name"):
+        Model(with_meaning(emit(deeplob_like()), meaning), "odd")

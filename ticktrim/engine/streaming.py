@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numba
 import numpy as np
 
 from ticktrim.engine.checks import SignalError
-from ticktrim.engine.planner.plan import NoStepError, make_plan
+from ticktrim.engine.planner.memory import NoStepError
+from ticktrim.engine.planner.plan import make_plan
 from ticktrim.engine.scheduler import SLICE_US
 from ticktrim.engine.stepped import PrefixStream, SteppedStream
 from ticktrim.engine.window import BoundSession, WindowRunner
@@ -66,6 +68,8 @@ def _products(layer: Layer, network: Network) -> int:
 
 
 def build_step(network: Network, windowed: dict[str, str]) -> Step:
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise NoStepError("NUMBA_DISABLE_JIT is set")
     layers = network.needed([network.output])
     rest = [layer for layer in layers if layer.name in windowed]
     total, rest_products = (sum(_products(layer, network) for layer in some) for some in (layers, rest))

@@ -91,6 +91,10 @@ def examine(model: bytes) -> tuple[Signature, Trace]:
         raise InputError(
             f"the model's metadata names {len(meaning.inputs)} inputs and it takes {features}: correct the metadata"
         )
+    if len(set(meaning.inputs)) < len(meaning.inputs):
+        raise InputError("the model's metadata gives two inputs one name: correct the metadata")
+    if any((number or 0) < 0 for number in (meaning.break_s, meaning.horizon, meaning.threshold)):
+        raise InputError("the model's metadata has a negative break_s, horizon or threshold: correct the metadata")
     shape = traced.values[output].shape[1:]
     return Signature(source.name, output, window, features, dtype, layout, batch, shape, meaning), traced
 

@@ -5,9 +5,12 @@ cannot write, which is what a read-only install with a cache made at build time 
 """
 
 import hashlib
+import os
+import stat
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -16,12 +19,30 @@ from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
 _HERE = Path(__file__).parent
+_IN_PACKAGE = _HERE / "__pycache__"
 
 
-def _cache_in(folder: Path, function: Callable[..., Any]) -> Any:
-    files = sorted({*_HERE.glob("*.py"), Path(function.__code__.co_filename)})
-    sources = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+def _folders() -> list[Path]:
+    chosen = [Path(config.CACHE_DIR).absolute() / "ticktrim"] if config.CACHE_DIR else []  # type: ignore[attr-defined]
+    # A user without a home would get a folder named ~ in the working directory.
+    personal = Path(user_cache_dir("numba", appauthor=False)) / "ticktrim"
+    return [*chosen, _IN_PACKAGE, *([personal] if personal.is_absolute() else [])]
 
+
+def _is_trusted(folder: Path) -> bool:
+    """A cache holds machine code, so a folder that a stranger made or can write, as under /tmp, is never used."""
+    status = folder.lstat()
+    return folder == _IN_PACKAGE or (status.st_uid in (0, os.geteuid()) and not status.st_mode & stat.S_IWOTH)
+
+
+def _build_name(dispatcher: Any) -> str:
+    """Each build has files of its own: unlike machines that write one index at once could get each other's code."""
+    files = sorted({*_HERE.glob("*.py"), Path(dispatcher.py_func.__code__.co_filename)})
+    target = repr((numba.__version__, dispatcher.targetctx.codegen().magic_tuple()))
+    return hashlib.sha256(b"".join([target.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
+
+
+def _cache_in(folder: Path, function: Callable[..., Any], build: str) -> Any:
     class Locator(caching.InTreeCacheLocator):
         @classmethod
         def from_function(cls, function: Callable[..., Any], file: str) -> "Locator":
@@ -31,10 +52,10 @@ def _cache_in(folder: Path, function: Callable[..., Any]) -> Any:
             return str(folder)
 
         def get_source_stamp(self) -> str:
-            return sources
+            return build
 
         def get_disambiguator(self) -> str:
-            return sources[:12]
+            return build
 
     class Implementation(caching.CompileResultCacheImpl):
         _locator_classes = [Locator]  # noqa: RUF012
@@ -52,19 +73,20 @@ def _cache_in(folder: Path, function: Callable[..., Any]) -> Any:
 
 def compiled(dispatcher: Any, signature: Any) -> Callable[..., int]:
     """The function's entry point: from the first cache that holds it, or compiled and kept where possible."""
-    folders = [_HERE / "__pycache__", Path(user_cache_dir("numba", appauthor=False)) / "ticktrim"]
-    if chosen := config.CACHE_DIR:  # type: ignore[attr-defined]
-        folders.insert(0, Path(chosen) / "ticktrim")
-    caches = [_cache_in(folder, dispatcher.py_func) for folder in folders]
+    build = _build_name(dispatcher)
+    caches = {folder: _cache_in(folder, dispatcher.py_func, build) for folder in _folders()}
     with numba.core.compiler_lock.global_compiler_lock:
-        for cache in caches:
-            with suppress(OSError):
-                if result := cache.load_overload(signature, dispatcher.targetctx):
+        for folder, cache in caches.items():
+            with suppress(OSError, EOFError, UnpicklingError):  # a power cut can leave its files cut short
+                if _is_trusted(folder) and (result := cache.load_overload(signature, dispatcher.targetctx)):
                     dispatcher.add_overload(result)
                     return result.entry_point
         entry_point = dispatcher.compile(signature)
-        for cache in caches:
+        for folder, cache in caches.items():
             with suppress(OSError):
-                cache.save_overload(signature, dispatcher.overloads[signature.args])
-                break
+                folder.mkdir(0o755, parents=True, exist_ok=True)
+                if _is_trusted(folder):
+                    cache.flush()  # numba would read a damaged index before adding to it
+                    cache.save_overload(signature, dispatcher.overloads[signature.args])
+                    break
     return entry_point

@@ -1,13 +1,12 @@
 """Explicit vector code, written as Python arithmetic and handed to numba as LLVM instructions.
 
 A `@kernel` function runs once, at compile time. Python's own loops unroll and its `if`s choose what to
-generate; `code.range`, `code.cases` and `code.when` make run-time loops and branches. Vectors are 64 bytes
+generate; `code.range` and `code.cases` make run-time loops and branches. Vectors are 64 bytes
 on every CPU, and LLVM splits them where registers are narrower.
 """
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from llvmlite import ir
@@ -200,9 +199,6 @@ class Code:
             yield option
             self.builder.branch(end)
         self.builder.position_at_end(end)
-
-    def when(self, condition: Value) -> AbstractContextManager[None]:
-        return self.builder.if_then(condition.ir)
 
 
 def kernel(body: Callable[..., Value | None]) -> Any:

@@ -8,6 +8,11 @@ import numpy as np
 from ticktrim.engine.kernels.tables import VECTOR_BYTES, whole_vectors
 
 HUGE_PAGE = 2**21
+MAX_ARENA_BYTES = 2**31 - 1  # the tables' offsets have 32 bits
+
+
+class NoStepError(Exception):
+    """Stream calls must run the whole window. The message says why."""
 
 
 def aligned_zeros(size: int) -> np.ndarray:
@@ -36,6 +41,8 @@ class Arena:
 
     def reserve(self, size: int) -> int:
         self.size += whole_vectors(size)
+        if self.size > MAX_ARENA_BYTES:
+            raise NoStepError("its per-tick step would take more than 2 GiB")
         return self.size - whole_vectors(size)
 
     def put(self, array: np.ndarray | None) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from ticktrim.engine.kernels import tables
 from ticktrim.engine.kernels.cpu import CACHE_BYTES, FETCHED_BYTES_PER_NS, PRODUCTS_PER_NS, TILE_ROWS
 from ticktrim.engine.kernels.tables import INBOX, Kernel, whole_vectors
-from ticktrim.engine.planner.memory import Arena
+from ticktrim.engine.planner.memory import Arena, NoStepError
 from ticktrim.engine.planner.placement import Batch, batches, last_readers, ring_depths
 from ticktrim.engine.planner.rules import Derivation
 from ticktrim.engine.planner.series import Series
@@ -17,11 +17,6 @@ from ticktrim.graph.network import Network
 from ticktrim.graph.signature import Signature
 
 MAX_STATE_BYTES = 2**25
-MAX_PLAN_BYTES = 2**31  # the tables' offsets have 32 bits
-
-
-class NoStepError(Exception):
-    """Stream calls must run the whole window. The message says why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +39,6 @@ def make_plan(network: Network, wanted: Sequence[str]) -> Plan:
     layout = _Layout(derived, ordered, signal, signature.window)
     if layout.private.size > MAX_STATE_BYTES:
         raise NoStepError(f"its open windows would take {layout.private.size / 2**20:.0f} MiB per symbol")
-    if sum(getattr(layer, "weight", np.empty(0)).nbytes for layer in network.layers) > MAX_PLAN_BYTES // 2:
-        raise NoStepError("its weights take more than 1 GiB")
 
     shared, levels = layout.shared, 1 + max(series.slack for series in derived.series)
     first_weights, costs_ns = shared.size, _costs_ns(ordered, levels)

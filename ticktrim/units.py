@@ -24,6 +24,11 @@ def format_us(duration_us: float) -> str:
     return f"{duration_us:.{1 if duration_us < 100 else 0}f} µs"
 
 
+def printable(text: str) -> str:
+    """Names come from users' files, so control characters are shown and never sent to the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """A plain-text table."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

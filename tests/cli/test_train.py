@@ -41,6 +41,11 @@ def test_train_overwrites_only_when_told_to(tmp_path, monkeypatch, capsys):
     ("options", "cause"),
     [
         (["--device", "abacus"], "abacus"),
+        (["--arch", "perceptron"], "'lstm'"),
+        (["--epochs", "3"], "--epochs"),
+        (["--horizon", 10**20], "--horizon"),
+        (["--window", "4096", "--width", "4096"], "1 GiB"),
+        (["--out", "\x1b[2J"], r"\x1b[2J"),
         (["--break", "5"], "not a duration"),
         (["--columns", "time"], "THEIRS=OURS"),
         (["--threshold", "0.5"], "labelled flat"),
@@ -53,3 +58,8 @@ def test_a_mistake_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys,
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert not list(tmp_path.iterdir())
+
+
+def test_no_arguments_list_the_commands(monkeypatch, capsys):
+    assert run(monkeypatch) == 0
+    assert "compress" in capsys.readouterr().out

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ticktrim.errors import InputError
-from ticktrim.units import parse_duration_us
+from ticktrim.units import parse_duration_us, printable
 
 if TYPE_CHECKING:
     from ticktrim.market.ticks import Ticks
@@ -44,7 +44,7 @@ def read_data(data: Sequence[str], columns: Sequence[str] | None = None, pause: 
     break_s = parse_duration_us(pause) / 1e6 if pause else BREAK_S
     ticks = read(data, columns=_column_map(columns or ()), break_s=break_s)
     for note in ticks.notes:
-        print(f"note: {note}", file=sys.stderr)
+        print(f"note: {printable(note)}", file=sys.stderr)
     return ticks
 
 

@@ -10,7 +10,7 @@ import typer
 
 from ticktrim.cli.data import BreakOption, ColumnsOption, read_data
 from ticktrim.errors import InputError
-from ticktrim.units import aligned, format_us
+from ticktrim.units import aligned, format_us, printable
 
 Facts = dict[str, Any]
 _MODEL_SUFFIXES = (".onnx", ".pt", ".pt2", ".pth", ".h5", ".keras")  # read_model explains all but the first
@@ -155,6 +155,4 @@ def _model_text(facts: Facts) -> list[str]:
 
 
 def _aligned(rows: Iterable[Sequence[object]]) -> str:
-    # Names come from users' files, so control characters are shown and never sent to the terminal.
-    cells = [[text if text.isprintable() else repr(text) for text in map(str, row)] for row in rows]
-    return aligned(cells)
+    return aligned([[printable(str(cell)) for cell in row] for row in rows])

@@ -13,10 +13,10 @@ from ticktrim.cli.serve import serve
 from ticktrim.cli.sweep import sweep
 from ticktrim.cli.train import train
 from ticktrim.errors import InputError, TicktrimError
+from ticktrim.units import printable
 
 app = typer.Typer(
     help="Fit an order-book network to a per-tick latency budget, serve it over gRPC, and keep it there.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -42,7 +42,10 @@ app.command()(unpin)
 
 def main() -> None:
     try:
-        app()
+        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False) or 0)
+    except typer.TyperException as error:  # typer itself would print a usage text of several lines
+        message, status = f"{error.format_message().rstrip('.')}: see --help", InputError.exit_status
     except (TicktrimError, OSError) as error:
-        print(f"ticktrim: {' '.join(str(error).split())}", file=sys.stderr)
-        sys.exit(getattr(error, "exit_status", InputError.exit_status))
+        message, status = str(error), getattr(error, "exit_status", InputError.exit_status)
+    print(f"ticktrim: {printable(' '.join(message.split()))}", file=sys.stderr)
+    sys.exit(status)

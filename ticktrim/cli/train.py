@@ -11,6 +11,7 @@ import typer
 
 from ticktrim.cli.data import BreakOption, ColumnsOption, DataArgument, read_data
 from ticktrim.errors import InputError
+from ticktrim.units import printable
 
 if TYPE_CHECKING:
     from ticktrim.models.train import Trained
@@ -20,7 +21,9 @@ def train(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="MODEL.onnx", help="Where to write the model.")],
     arch: Annotated[Literal["mlp", "tcn", "lstm", "gru", "deeplob"], typer.Option(help="The network.")] = "mlp",
-    horizon: Annotated[int | None, typer.Option(min=1, help="How many ticks ahead a label looks. Default: 10.")] = None,
+    horizon: Annotated[
+        int | None, typer.Option(min=1, max=10**9, help="How many ticks ahead a label looks. Default: 10.")
+    ] = None,
     threshold: Annotated[
         float | None,
         typer.Option(min=0, help="The largest relative move that is flat. Default: a third of moves are."),
@@ -98,4 +101,4 @@ def _summary(trained: "Trained", arch: str, out: Path) -> str:
         "macro F1": f"{scores} (on {trained.tested:,} test windows)",
         "wrote": str(out),
     }
-    return "\n".join(f"{name:<9} {text}" for name, text in lines.items())
+    return "\n".join(f"{name:<9} {printable(text)}" for name, text in lines.items())

@@ -14,7 +14,7 @@ from ticktrim.errors import InputError
 from ticktrim.f1 import macro_f1
 from ticktrim.graph.export import export
 from ticktrim.graph.signature import Meaning
-from ticktrim.graph.source import with_meaning
+from ticktrim.graph.source import MAX_MODEL_BYTES, with_meaning
 from ticktrim.market.labels import CLASSES
 from ticktrim.market.ticks import Ticks
 from ticktrim.market.windows import Splits, Windows
@@ -67,8 +67,16 @@ def train(ticks: Ticks, settings: Settings, progress: Progress = lambda *_: None
     architecture = replace(ARCHITECTURES[settings.arch], **chosen)
     splits, meaning = labelled_splits(ticks, architecture.window, settings.horizon, settings.threshold)
     step = feature_step(splits.train)
+    sizes = (architecture.window - step.look_back, ticks.rows.shape[1], architecture.width)
+    with torch.device("meta"):  # counted before any memory is taken
+        parameters = sum(weight.numel() for weight in architecture.build(*sizes).parameters())
+    if 4 * parameters > MAX_MODEL_BYTES:
+        raise InputError(
+            f"{parameters:,} parameters are over a model's limit of {MAX_MODEL_BYTES >> 30} GiB: "
+            "use a smaller --width or --window"
+        )
     torch.manual_seed(settings.seed)
-    network = architecture.build(architecture.window - step.look_back, ticks.rows.shape[1], architecture.width)
+    network = architecture.build(*sizes)
     model = nn.Sequential(step, network)
 
     try:
@@ -87,7 +95,6 @@ def train(ticks: Ticks, settings: Settings, progress: Progress = lambda *_: None
     for name, part in (("features", step), (settings.arch, network), ("softmax", nn.Softmax(dim=1))):
         named.add_module(name, part)
     exported = export(named, test.take(slice(1)), output_name="probabilities")
-    parameters = sum(weight.numel() for weight in network.parameters())
     exported = with_meaning(exported, meaning, "batch,time,features")
     return Trained(exported, meaning, splits, parameters, steps, best_step, len(test), scores)
 

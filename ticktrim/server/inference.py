@@ -110,7 +110,7 @@ class Inference:
         except Refusal as refusal:
             await refuse(self._core, context, refusal)
         self._core.idle.replying = True
-        context.add_done_callback(lambda _: self._core.idle.resume())  # type: ignore[arg-type]
+        context.add_done_callback(lambda _: self._core.idle.resume())
         return response.SerializeToString()
 
     async def _infer_stream(self, _: object, context: ServicerContext) -> None:

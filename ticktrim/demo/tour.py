@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,12 +43,14 @@ def tour(out: Path) -> None:
     budget_us = round(min(0.4 * latency_us["p99"], 0.7 * latency_us["p50"]))
 
     print(f"2/3 Its p99 is {format_us(latency_us['p99'])}. Compressing it to {format_us(budget_us)}", flush=True)
-    options = {"calls": "window", "rate_hz": _RATE_HZ, "precision": "int8", "finetune_steps": 0, "replace": True}
+    fit = partial(
+        compress, MODEL, ticks, out, calls="window", precision="int8", finetune_steps=0, ladder=False, replace=True
+    )
     try:
-        outcome = compress(MODEL, ticks, out, budget_us=budget_us, **options)
+        outcome = fit(budget_us=budget_us, rate_hz=_RATE_HZ)
     except BudgetError:
         print("    This machine is too busy to hold that budget, so asking for a 4× speed-up instead", flush=True)
-        outcome = compress(MODEL, ticks, out, speedup=4, **(options | {"rate_hz": 100}))
+        outcome = fit(speedup=4, rate_hz=100)
     print(f"\n{layer_table(outcome)}\n\n3/3 Serving the bundle", flush=True)
     with _serving(out, "--reprune", "off") as address:
         runs = {

@@ -21,6 +21,7 @@ _ATTEMPTS = 4
 _FASTER = (0.7, 0.45, 0.3)  # the ladder's costs, against the chosen model's
 _SLOWER = (1.5, 2.3)
 _RUNG_ROOM = 0.6  # of the loss that the floor allows, for a faster rung: it serves later, on a market that has moved
+_REFIT_SUFFICES = 0.99  # above this, slower rungs gain little from fine-tuning, and it takes them the most memory
 _DISTINCT = 0.88  # a rung costs at most this much of the one above
 
 
@@ -124,6 +125,8 @@ def build_ladder(workshop: Workshop, chosen: Candidate, min_fidelity: float, tun
                     ladder.append(rung)
                 break
             most_loss = plans[0].loss * 0.85 * (1 - floor) / (1 - rung.fidelity)
+    if chosen.fidelity >= _REFIT_SUFFICES:
+        tune = None
     for factor in _SLOWER:
         if chosen.share * factor < _DISTINCT and ladder[0].fidelity < 0.9999:
             rung, _ = workshop.make(workshop.plans(chosen.share * factor, loss_allowed(min_fidelity))[:1], tune)

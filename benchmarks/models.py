@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.publish import publish, real_data, table
 from ticktrim.graph.emit import emit
 from ticktrim.graph.lower import lower, probe_windows
-from ticktrim.graph.runtime import session
+from ticktrim.graph.session import session
 from ticktrim.graph.signature import Signature
 from ticktrim.graph.source import read_model
 from ticktrim.graph.trim import trim

@@ -16,8 +16,8 @@ import numpy as np
 from benchmarks.peers.load import Calls, compiled
 from benchmarks.publish import publish, real_data, table
 from benchmarks.shapes import lstm_shape
-from tests.server.harness import serving
-from tests.server.talk import connect, describe, random_rows
+from testkit.harness import serving
+from testkit.talk import connect, describe, random_rows
 from ticktrim.client.pacing import poisson_s
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import STREAM, PackedReply, encode_tick

@@ -18,7 +18,7 @@ from benchmarks.shapes import lstm_shape, random_rows
 from ticktrim.engine.kernels.tables import MAX_BEHIND
 from ticktrim.engine.model import Model
 from ticktrim.engine.window import WindowRunner
-from ticktrim.graph.runtime import denormals_off
+from ticktrim.graph.session import denormals_off
 from ticktrim.graph.source import read_model
 
 # How many times sooner the answer, and how many times more ticks per second.

@@ -11,8 +11,8 @@ import pytest
 
 from benchmarks.peers.servers import SERVER_CORE, Servers
 from benchmarks.publish import publish, table
-from tests import bundles
-from tests.server.talk import Conversation, connect, random_rows
+from testkit import bundles
+from testkit.talk import Conversation, connect, random_rows
 from ticktrim.client.pacing import Pacer
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import PackedReply, encode_tick

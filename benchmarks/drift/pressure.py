@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.drift.rig import Traffic, competitor, decisions, server, verdict
 from benchmarks.drift.timeline import plot
 from benchmarks.publish import DOCS, publish, table
-from tests.prometheus import free_port, prometheus
-from ticktrim.server.control.journal import SWAPS
+from testkit.prometheus import free_port, prometheus
+from ticktrim.control.journal import SWAPS
 from ticktrim.units import format_us
 from ticktrim.wire import signals_pb2 as pb
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import grpc
 import numpy as np
 
-from tests.server.harness import serving
+from testkit.harness import serving
 from ticktrim.client.pacing import Pacer
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import STREAM, PackedReply, encode_tick

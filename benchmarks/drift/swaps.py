@@ -11,8 +11,8 @@ from benchmarks.drift.rig import Traffic, server, verdict
 from benchmarks.publish import publish, table
 from ticktrim.bundle.manifest import version_of
 from ticktrim.bundle.store import read_bundle, write_bundle
+from ticktrim.control.state import StateFolder
 from ticktrim.engine.model import Model
-from ticktrim.server.control.state import StateFolder
 from ticktrim.units import format_us
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import signal_of

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from matplotlib.figure import Figure
 
-from ticktrim.compression.charts import BLUE, GRID, INK, MUTED, RED
+from ticktrim.compression.report.charts import BLUE, GRID, INK, MUTED, RED
 
 NAMES = {"step": "faster rung", "climb": "slower rung", "undo": "earlier rung", "adopt": "re-pruned"}
 COLOURS = {"original": "#c9d8f0", "re-pruned": "#c5e5cf"}

@@ -12,9 +12,9 @@ from benchmarks.peers import load
 from benchmarks.peers.cases import CYCLE, Case
 from benchmarks.peers.servers import Servers, tick_messages
 from ticktrim.client.pacing import poisson_s
-from ticktrim.engine.scheduler import Scheduler
-from ticktrim.server.core import Core, warmed
-from ticktrim.server.limits import Limits
+from ticktrim.runtime.limits import Limits
+from ticktrim.runtime.runtime import Runtime, warmed
+from ticktrim.runtime.scheduler import Scheduler
 from ticktrim.server.signals import Session
 from ticktrim.wire.codec import PackedTick
 
@@ -70,7 +70,7 @@ def _socket_us(port: int, message: bytes, due_s: np.ndarray) -> np.ndarray:
 async def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[str, float]:
     """The server's own code, called here with a pause and the catch-up between ticks."""
     scheduler = Scheduler()
-    core = Core(warmed(case.model.read_bytes(), case.name), Limits(1 << 22, 1, 2, 1 << 30, 60), scheduler)
+    core = Runtime(warmed(case.model.read_bytes(), case.name), Limits(1 << 22, 1, 2, 1 << 30, 60), scheduler)
     session, symbol, stream, rows = (
         Session(core),
         core.open_symbol(),

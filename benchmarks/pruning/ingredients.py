@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import cache
 
 from benchmarks.pruning.subject import SPEEDUPS, Subject
-from ticktrim.compression.evidence import mixers
-from ticktrim.compression.goal import Goal, Stopwatch
-from ticktrim.compression.pruner import CALIBRATION_WINDOWS, HISTORY, Pruner
+from ticktrim.compression.dataset import load_dataset
+from ticktrim.compression.finetuning.distiller import Distiller
+from ticktrim.compression.goal import EngineTimer, Goal
+from ticktrim.compression.pruning.calibration import weight_layers
+from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS, HISTORY, Pruner
 from ticktrim.compression.sensitivity import allocation_curves, sparse
-from ticktrim.compression.study import open_study
-from ticktrim.compression.tutor import Tutor
 from ticktrim.compression.workshop import Method, Workshop
 from ticktrim.graph.emit import emit
 from ticktrim.graph.lower import lower
@@ -30,16 +30,16 @@ ZEROED = (0.5, 0.9)
 ZEROS_HEADER = ("model", *(f"{share:.0%} of weights zeroed" for share in ZEROED))
 
 
-def tutor_of(subject: Subject) -> Tutor:
+def tutor_of(subject: Subject) -> Distiller:
     """The data and the distillation that `compress` uses."""
-    study = open_study(subject.path, subject.data)
-    return Tutor(study, study.sample(study.splits.validation, _VALIDATION_WINDOWS))
+    study = load_dataset(subject.path, subject.data)
+    return Distiller(study, study.sample(study.splits.validation, _VALIDATION_WINDOWS))
 
 
 def ingredients(subject: Subject) -> list[str]:
     tutor, speedup = tutor_of(subject), SPEEDUPS[subject.name]
     study = tutor.study
-    stopwatch = Stopwatch(study.model, study.probe_rows, Goal(speedup=speedup, calls="window"))
+    stopwatch = EngineTimer(study.model, study.probe_rows, Goal(speedup=speedup, calls="window"))
 
     @cache
     def swept(criterion: str) -> tuple:
@@ -65,7 +65,7 @@ def zeros(subject: Subject) -> list[str]:
     """Timed against the same graph without zeros, so that ticktrim's rewriting counts for nothing."""
     network = lower(subject.onnx)
     whole = subject.speedup(emit(network))
-    models = (emit(network.replacing(*(sparse(layer, share) for layer in mixers(network)))) for share in ZEROED)
+    models = (emit(network.replacing(*(sparse(layer, share) for layer in weight_layers(network)))) for share in ZEROED)
     return [cell(subject, model, whole) for model in models]
 
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests import bundles
+from testkit import bundles
 from ticktrim.bundle.store import MANIFEST, MODEL, check_destination, read_bundle, write_bundle
 from ticktrim.errors import InputError
 

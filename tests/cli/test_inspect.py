@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from tests import bundles
+from testkit import bundles
 from tests.graph import zoo
 from tests.market.books import book_frame, book_rows, feature_frame, timed
 from ticktrim.bundle.manifest import version_of

@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from testkit.harness import serving
 from tests.client.tiny import MODEL
-from tests.server.harness import serving
 
 
 @pytest.fixture(scope="session")

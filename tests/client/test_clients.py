@@ -11,9 +11,9 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import pytest
 
-from tests import bundles
+from testkit import bundles
+from testkit.harness import wait_until
 from tests.client.tiny import BREAK_S, MEANING, ROWS, T, assert_same, expected, frozen, kill
-from tests.server.harness import wait_until
 from ticktrim import AsyncClient, Client, InputError
 from ticktrim.client.channel import Tls
 from ticktrim.graph.source import with_meaning

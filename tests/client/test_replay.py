@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from testkit.harness import wait_until
 from tests.client.tiny import BREAK_S, ROWS, T, assert_same, expected, frozen, kill
-from tests.server.harness import wait_until
 from ticktrim import InputError
 from ticktrim.client.replay import replay
 

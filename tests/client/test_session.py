@@ -7,7 +7,7 @@ import pytest
 
 from ticktrim.client import session
 from ticktrim.client.blocking import finish
-from ticktrim.client.ledger import ReplicaError
+from ticktrim.client.request_log import ReplicaError
 from ticktrim.client.session import Session
 from ticktrim.wire import signals_pb2 as pb
 

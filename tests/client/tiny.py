@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tests import bundles
+from testkit import bundles
 from ticktrim.graph.signature import Meaning
 from ticktrim.graph.source import with_meaning
 

@@ -10,15 +10,16 @@ import pytest
 import torch
 
 import ticktrim
+from testkit.harness import serving
 from tests.graph import zoo
-from tests.server.harness import serving
 from ticktrim.bundle.store import MODEL, read_bundle
 from ticktrim.client.replay import replay
-from ticktrim.compression import rehearsal, summary
-from ticktrim.compression.reprune import reprune
+from ticktrim.compression.report import text as summary
+from ticktrim.control.worker.reprune import reprune
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.export import export
 from ticktrim.graph.source import signature_of
+from ticktrim.measure import served as rehearsal
 
 WINDOW, FEATURES, ROWS = 24, 6, 4000
 NAMES = [f"x{i}" for i in range(FEATURES)]

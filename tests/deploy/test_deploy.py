@@ -10,10 +10,10 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from tests import bundles
-from tests.prometheus import DEPLOY, needs_prometheus, prometheus
-from tests.server.control.traffic import ticking
-from tests.server.harness import serving, wait_until
+from testkit import bundles
+from testkit.harness import serving, wait_until
+from testkit.prometheus import DEPLOY, needs_prometheus, prometheus
+from testkit.traffic import ticking
 from ticktrim.cli.main import app
 
 KUBERNETES = "1.33"

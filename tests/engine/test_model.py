@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import ticktrim
-from tests import bundles
+from testkit import bundles
 from tests.engine.networks import deeplob_like, random_rows, stock_signals, streamed
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model

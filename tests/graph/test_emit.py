@@ -13,7 +13,7 @@ from ticktrim.graph.execute import execute, signals
 from ticktrim.graph.layers import Activation, Conv, Int8, Opaque, Pool, Recurrent, Span
 from ticktrim.graph.lower import lower
 from ticktrim.graph.network import INPUT, Network
-from ticktrim.graph.runtime import session
+from ticktrim.graph.session import session
 from ticktrim.graph.signature import Meaning
 from ticktrim.graph.source import signature_of
 from ticktrim.graph.trim import trim

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from tests.graph import zoo
-from ticktrim.compression.linear import matrix, per_input, with_matrix
+from ticktrim.compression.pruning.linear import matrix, per_input, with_matrix
+from ticktrim.compression.pruning.surgery import masks_for, remove_channels
+from ticktrim.compression.pruning.ties import find_groups, mixes_channels
 from ticktrim.graph.emit import emit
 from ticktrim.graph.execute import signals
 from ticktrim.graph.history import shorten
 from ticktrim.graph.layers import Conv, Normalize
-from ticktrim.graph.surgery import masks_for, remove_channels
-from ticktrim.graph.ties import find_groups, mixes_channels
 from ticktrim.graph.trim import trim
 
 SAME = {"atol": 1e-5, "rtol": 1e-5}

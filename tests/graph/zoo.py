@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.graph.composer import random_network
 from ticktrim.graph.lower import lower
-from ticktrim.graph.runtime import ort
+from ticktrim.graph.session import ort
 from ticktrim.graph.source import signature_of
 
 __all__ = ["NAMES", "TYPED", "WALLED", "model", "network", "random_network", "reference", "windows"]

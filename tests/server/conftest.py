@@ -1,9 +1,9 @@
 import pytest
 from onnx import TensorProto
 
-from tests.server import models
-from tests.server.harness import serving
-from tests.server.talk import Conversation, connect
+from testkit import models
+from testkit.harness import serving
+from testkit.talk import Conversation, connect
 
 
 @pytest.fixture(scope="session")

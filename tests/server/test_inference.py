@@ -9,9 +9,9 @@ import tritonclient.grpc as triton
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
-from tests.server.harness import wait_until
-from tests.server.models import BREAK_S, FEATURES, WINDOW, lstm
-from tests.server.talk import expected, random_rows, same
+from testkit.harness import wait_until
+from testkit.models import BREAK_S, FEATURES, WINDOW, lstm
+from testkit.talk import expected, random_rows, same
 from ticktrim.bundle.manifest import version_of
 from ticktrim.graph.source import signature_of
 from ticktrim.server.tensors import input_shape, read_windows

@@ -9,12 +9,12 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client import CollectorRegistry
 
-from tests.server.harness import serving
-from tests.server.talk import connect, describe
+from testkit.harness import serving
+from testkit.talk import connect, describe
 from ticktrim.errors import InputError
 from ticktrim.server import listen
 from ticktrim.server.exporter import export
-from ticktrim.server.listen import Doors, Tls, parse_address
+from ticktrim.server.listen import Endpoints, Tls, parse_address
 
 LOCAL, PUBLIC = parse_address("127.0.0.1:0"), parse_address("0.0.0.0:0")
 
@@ -55,19 +55,19 @@ def test_other_hosts_need_client_certificates_or_a_waiver(monkeypatch):
     monkeypatch.setattr(listen, "check_free", lambda *_: None)  # so that nothing binds beyond loopback
     one_way, mutual = Tls("c", "k", None), Tls("c", "k", "ca")
     for doors in (
-        Doors((LOCAL, PUBLIC), LOCAL),
-        Doors((PUBLIC,), LOCAL, tls=one_way),
-        Doors((PUBLIC,), LOCAL, insecure_metrics=True),
-        Doors((LOCAL,), PUBLIC),
-        Doors((LOCAL,), PUBLIC, tls=one_way),
+        Endpoints((LOCAL, PUBLIC), LOCAL),
+        Endpoints((PUBLIC,), LOCAL, tls=one_way),
+        Endpoints((PUBLIC,), LOCAL, insecure_metrics=True),
+        Endpoints((LOCAL,), PUBLIC),
+        Endpoints((LOCAL,), PUBLIC, tls=one_way),
     ):
         with pytest.raises(InputError, match="--tls-client-ca, or --insecure"):
             doors.check()
     for doors, metrics_tls in (
-        (Doors((PUBLIC,), PUBLIC, insecure=True), None),
-        (Doors((PUBLIC,), PUBLIC, tls=mutual), mutual),
-        (Doors((PUBLIC,), PUBLIC, tls=mutual, insecure_metrics=True), None),
-        (Doors((PUBLIC,), LOCAL, PUBLIC, tls=mutual), None),
+        (Endpoints((PUBLIC,), PUBLIC, insecure=True), None),
+        (Endpoints((PUBLIC,), PUBLIC, tls=mutual), mutual),
+        (Endpoints((PUBLIC,), PUBLIC, tls=mutual, insecure_metrics=True), None),
+        (Endpoints((PUBLIC,), LOCAL, PUBLIC, tls=mutual), None),
     ):
         doors.check()
         assert doors.metrics_tls == metrics_tls

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.server.harness import wait_until
-from tests.server.models import FEATURES
-from tests.server.talk import random_rows
-from ticktrim.server.histogram import Histogram, quantile
-from ticktrim.server.metrics import LATENCY_EDGES_NS, Metrics
+from testkit.harness import wait_until
+from testkit.models import FEATURES
+from testkit.talk import random_rows
+from ticktrim.runtime.counters import LATENCY_EDGES_NS, Counters
+from ticktrim.runtime.histogram import Histogram, quantile
 
 
 def buckets(samples, name):
@@ -26,11 +26,11 @@ def test_p99_is_within_a_tenth(durations_ns):
 
 
 def test_no_ticks_have_no_quantile():
-    assert Metrics().recent_us(0.99) is None
+    assert Counters().recent_us(0.99) is None
 
 
 def test_a_new_budget_moves_one_edge_and_no_other_count():
-    metrics = Metrics()
+    metrics = Counters()
     metrics.set_budget(80.5)
     for duration_ns in (80_000, 80_500, 80_501, 10**11):
         metrics.latency.observe(duration_ns)

@@ -11,9 +11,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from tests.server.harness import serving, wait_until
-from tests.server.models import FEATURES, WINDOW, lstm
-from tests.server.talk import Conversation, connect, expected, random_rows, same
+from testkit.harness import serving, wait_until
+from testkit.models import FEATURES, WINDOW, lstm
+from testkit.talk import Conversation, connect, expected, random_rows, same
 from ticktrim.wire import signals_pb2 as pb
 
 ROWS = random_rows(2000, FEATURES)

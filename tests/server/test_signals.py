@@ -2,9 +2,9 @@ import grpc
 import numpy as np
 import pytest
 
-from tests.server.harness import wait_until
-from tests.server.models import BREAK_S, FEATURES, WINDOW, lstm
-from tests.server.talk import Conversation, connect, describe, expected, random_rows, same
+from testkit.harness import wait_until
+from testkit.models import BREAK_S, FEATURES, WINDOW, lstm
+from testkit.talk import Conversation, connect, describe, expected, random_rows, same
 from ticktrim.bundle.manifest import version_of
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.signals_pb2_grpc import SignalServiceStub

@@ -1,8 +1,8 @@
 """benchmarks/survival.py, small."""
 
-from benchmarks.survival import crowd, rubbish, soak
-from tests.server.harness import wait_until
-from tests.server.models import lstm
+from testkit.harness import wait_until
+from testkit.models import lstm
+from testkit.survival import crowd, rubbish, soak
 
 
 def test_a_flooder_and_a_deaf_client_stop_nobody(lstm_server):

@@ -50,7 +50,7 @@ def compress(
     """Prune and quantize a model until it fits a latency budget on this machine."""
     budget_us = None if budget is None else parse_duration_us(budget)
     from ticktrim.compression import pipeline
-    from ticktrim.compression.summary import ladder_table, layer_table, verdict
+    from ticktrim.compression.report.text import ladder_table, layer_table, verdict
 
     outcome = pipeline.compress(
         model,

@@ -47,7 +47,7 @@ def pin(
     state: StateOption = None,
 ) -> None:
     """Serve one version and freeze the loop, until unpin. Run it on the server's host."""
-    from ticktrim.server.control import pins
+    from ticktrim.control import pins
 
     folder = pins.find_folder(state, target)
     version = pins.find_version(folder, version)
@@ -57,7 +57,7 @@ def pin(
 
 def unpin(target: ReplicaOption = None, state: StateOption = None) -> None:
     """Return to the bundle's model and let the loop work again. Run it on the server's host."""
-    from ticktrim.server.control import pins
+    from ticktrim.control import pins
 
     live = pins.set_pin(pins.find_folder(state, target), None)
     print("Nothing is pinned." if live else "Nothing is pinned, for when the server starts.")

@@ -66,11 +66,11 @@ def serve(
     if stay_hot and cpu is None:
         raise InputError("--stay-hot spends a whole core: name one with --cpu")
 
+    from ticktrim.runtime.limits import Limits
     from ticktrim.server import run
-    from ticktrim.server.limits import Limits
-    from ticktrim.server.listen import Doors, Tls, parse_address
+    from ticktrim.server.listen import Endpoints, Tls, parse_address
 
-    doors = Doors(
+    doors = Endpoints(
         grpc=tuple(map(parse_address, listen)),
         metrics=None if metrics == "off" else parse_address(metrics),
         health=None if health is None else parse_address(health),

@@ -28,9 +28,9 @@ def sweep(
 ) -> None:
     """Prune one layer at a time, and plot how much of the signal survives."""
     from ticktrim.compression import sweep as sweeps
-    from ticktrim.compression.study import open_study
+    from ticktrim.compression.dataset import load_dataset
 
-    study = open_study(model, read_data([*data, *(more_data or ())], columns, pause))
+    study = load_dataset(model, read_data([*data, *(more_data or ())], columns, pause))
     out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out).close()  # fail now rather than after the work
     print(f"{'fidelity at ratio':24}" + "".join(f"{step / 10:7.1f}" for step in range(10)))

@@ -10,7 +10,7 @@ import grpc
 from numpy.typing import ArrayLike
 
 from ticktrim.client.channel import Tls, addresses, cause, open_channel
-from ticktrim.client.ledger import ReplicaError, Request
+from ticktrim.client.request_log import ReplicaError, Request
 from ticktrim.client.session import FAILOVER_S, TIMEOUT_S, Answer, Session
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import DESCRIBE, STREAM

@@ -5,7 +5,7 @@ from time import perf_counter_ns, sleep
 
 import numpy as np
 
-from ticktrim.timers import set_timer_slack
+from ticktrim.system.timers import set_timer_slack
 
 Run = tuple[str, int, int]  # a symbol, and the rows from `start` to `stop` that no window may leave
 

@@ -18,9 +18,9 @@ import numpy as np
 
 from ticktrim.client.blocking import BlockingLink, finish
 from ticktrim.client.channel import Tls, addresses, cause
-from ticktrim.client.ledger import ReplicaError, Request, check_symbol
 from ticktrim.client.outcome import Replay
 from ticktrim.client.pacing import Pacer, Run, interleave, poisson_s, recorded_s, spread
+from ticktrim.client.request_log import ReplicaError, Request, check_symbol
 from ticktrim.client.session import TIMEOUT_S, ReplyTimeoutError, Session
 from ticktrim.errors import InputError
 from ticktrim.wire import signals_pb2 as pb

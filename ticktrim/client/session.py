@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ticktrim.arrays import Dimensions, as_array, as_numbers
-from ticktrim.client.ledger import Ledger, ReplicaError, Request
+from ticktrim.client.request_log import Ledger, ReplicaError, Request
 from ticktrim.errors import InputError, TicktrimError
 from ticktrim.wire import signals_pb2 as pb
 

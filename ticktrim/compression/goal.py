@@ -8,11 +8,11 @@ from typing import get_args
 import numpy as np
 
 from ticktrim.bundle.manifest import HEADROOM, Calls, Latency
-from ticktrim.engine import probe
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
 from ticktrim.graph.emit import emit
 from ticktrim.graph.network import Network
+from ticktrim.measure import engine as probe
 from ticktrim.units import format_us
 
 MOST_LOAD = 0.9  # of the serving core: beyond this, ticks queue
@@ -27,7 +27,7 @@ def check_choice(name: str, value: str, choices: object) -> None:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Measurement:
     dense: Latency
     model: Latency
     speedup: float
@@ -58,14 +58,14 @@ class Goal:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, float(value))  # a manifest cannot hold numpy's numbers
 
-    def excess(self, verdict: Verdict) -> float:
+    def excess(self, verdict: Measurement) -> float:
         """How many times too slow the model is for what compression aims at, which leaves headroom."""
         return max(self._against_target(verdict, HEADROOM, _SPEEDUP_MARGIN))
 
-    def is_met(self, verdict: Verdict) -> bool:
+    def is_met(self, verdict: Measurement) -> bool:
         return max(self._against_target(verdict, 1, 1)) <= 1
 
-    def _against_target(self, verdict: Verdict, headroom: float, margin: float) -> tuple[float, float]:
+    def _against_target(self, verdict: Measurement, headroom: float, margin: float) -> tuple[float, float]:
         pace = verdict.load / (MOST_LOAD * headroom)
         if self.budget_us is not None:
             return verdict.model.p99_us / (self.budget_us * headroom), pace
@@ -94,7 +94,7 @@ class _Sketch(Model):
         return emit(self._sketched)
 
 
-class Stopwatch:
+class EngineTimer:
     """Times models beside the dense one, so that the machine's changing moods cancel out."""
 
     def __init__(self, dense: Model, rows: np.ndarray, goal: Goal) -> None:

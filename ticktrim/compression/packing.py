@@ -7,24 +7,24 @@ import numpy as np
 
 from ticktrim.bundle import store
 from ticktrim.bundle.manifest import FORMAT_VERSION, Manifest
-from ticktrim.compression.goal import Verdict
-from ticktrim.compression.rehearsal import Rehearsal
+from ticktrim.compression.dataset import Dataset
+from ticktrim.compression.goal import Measurement
 from ticktrim.compression.samples import WORST_FIDELITY, Sample, evenly
-from ticktrim.compression.study import Study
 from ticktrim.compression.workshop import Candidate
 from ticktrim.fidelity import signal_variance
+from ticktrim.measure.served import ServerTimer
 
 _STORED_BYTES = 8 << 20  # of calibration windows
 _SPEEDUP_BUDGET = 1.5  # times the measured p99: a tail moves by tens of percent from one minute to the next
 
 
 def pack(
-    study: Study,
-    rehearsal: Rehearsal,
+    study: Dataset,
+    rehearsal: ServerTimer,
     dense: Candidate,
     ladder: Sequence[Candidate],
     chosen: Candidate,
-    verdict: Verdict,
+    verdict: Measurement,
     validation: Sample,
     test: Sample,
     float_only: bool,

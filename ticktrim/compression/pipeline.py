@@ -10,26 +10,27 @@ from threadpoolctl import threadpool_limits
 
 from ticktrim.bundle import store
 from ticktrim.bundle.manifest import Calls
-from ticktrim.compression import finetune, report
-from ticktrim.compression.breakdown import layer_changes
-from ticktrim.compression.criteria import Criterion
-from ticktrim.compression.fitting import Say, build_ladder, fit
-from ticktrim.compression.goal import Goal, Stopwatch
+from ticktrim.compression.allocation.search import Allocation
+from ticktrim.compression.budget import Say, build_ladder, fit
+from ticktrim.compression.dataset import Data, Dataset, Location, load_dataset
+from ticktrim.compression.finetuning import finetune
+from ticktrim.compression.finetuning.distiller import FINETUNE_STEPS, Distiller
+from ticktrim.compression.goal import EngineTimer, Goal
 from ticktrim.compression.outcome import Outcome
 from ticktrim.compression.packing import calibration_file, pack
-from ticktrim.compression.precision import Mode
-from ticktrim.compression.pruner import CALIBRATION_WINDOWS, Pruner
-from ticktrim.compression.rehearsal import rehearsing
+from ticktrim.compression.pruning.criteria import Criterion
+from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS, Pruner
+from ticktrim.compression.quantization import Mode
+from ticktrim.compression.report import html as report
+from ticktrim.compression.report.breakdown import layer_changes
 from ticktrim.compression.samples import Sample, predictions
-from ticktrim.compression.search import Allocation
 from ticktrim.compression.sensitivity import allocation_curves
-from ticktrim.compression.study import Data, Location, Study, open_study
-from ticktrim.compression.tutor import FINETUNE_STEPS, Tutor
 from ticktrim.compression.workshop import Candidate, Method, Workshop
 from ticktrim.devices import check_device
 from ticktrim.errors import InputError
 from ticktrim.graph.layers import Opaque
-from ticktrim.graph.runtime import denormals_off
+from ticktrim.graph.session import denormals_off
+from ticktrim.measure.served import timing_server
 
 if TYPE_CHECKING:
     import torch
@@ -69,12 +70,12 @@ def compress(
     goal = Goal(budget_us, speedup, calls, rate_hz, min_fidelity)
     method = Method(precision, criterion, allocation)
     store.check_destination(Path(out), replace)
-    study = open_study(model, data, window)
+    study = load_dataset(model, data, window)
     validation = study.validation(_VALIDATION_WINDOWS)
     tutor = _tutor(study, validation, finetune_steps, device, say)
 
-    stopwatch = Stopwatch(study.model, study.probe_rows, goal)
-    with denormals_off(), rehearsing(stopwatch) as rehearsal:
+    stopwatch = EngineTimer(study.model, study.probe_rows, goal)
+    with denormals_off(), timing_server(stopwatch) as rehearsal:
         say("Measuring each layer's sensitivity")
         pruner = Pruner(study.network, study.windows(study.splits.train, CALIBRATION_WINDOWS), criterion)
         curves = allocation_curves(pruner, validation.windows, history)
@@ -120,7 +121,7 @@ def compress(
     return outcome
 
 
-def _tutor(study: Study, validation: Sample, steps: int, device: str, say: Say) -> Tutor | None:
+def _tutor(study: Dataset, validation: Sample, steps: int, device: str, say: Say) -> Distiller | None:
     if steps < 0:
         raise InputError(f"--finetune-steps must be 0 or more, not {steps}")
     if steps == 0:
@@ -129,10 +130,10 @@ def _tutor(study: Study, validation: Sample, steps: int, device: str, say: Say) 
         say("torch is not installed, so the model is refitted only; the extra [train] adds fine-tuning")
         return None
     check_device(device)
-    return Tutor(study, validation, steps, device)
+    return Distiller(study, validation, steps, device)
 
 
-def _notes(study: Study, chosen: Candidate, dense: Candidate, calls: Calls, precision: Mode) -> tuple[str, ...]:
+def _notes(study: Dataset, chosen: Candidate, dense: Candidate, calls: Calls, precision: Mode) -> tuple[str, ...]:
     notes = [
         f"{layer.name} and the channels that touch it were left alone: {layer.reason}."
         for layer in study.network.layers

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ticktrim.compression.criteria import zero_smallest
-from ticktrim.compression.evidence import Pass, mixers
-from ticktrim.compression.linear import Mixer
 from ticktrim.compression.outcome import Curve, Point
-from ticktrim.compression.pruner import HISTORY, Pruner
+from ticktrim.compression.pruning.calibration import Pass, weight_layers
+from ticktrim.compression.pruning.criteria import zero_smallest
+from ticktrim.compression.pruning.linear import WeightLayer
+from ticktrim.compression.pruning.prune import HISTORY, Pruner
 from ticktrim.compression.samples import WORST_FIDELITY, evenly
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.execute import execute, signals
@@ -101,7 +101,7 @@ def allocation_curves(pruner: Pruner, windows: np.ndarray, history: bool = True)
 
 
 def unstructured_curves(dense: Network, judge: Judge) -> Iterator[Curve]:
-    for layer in mixers(dense):
+    for layer in weight_layers(dense):
         size = layer.weight.size + (layer.recurrence.size if isinstance(layer, Recurrent) else 0)
         points = [
             judge.point(ratio, round(size * (1 - ratio)), dense.replacing(sparse(layer, ratio)) if ratio else None)
@@ -110,7 +110,7 @@ def unstructured_curves(dense: Network, judge: Judge) -> Iterator[Curve]:
         yield Curve(layer.name, "weights", size, tuple(points))
 
 
-def sparse(layer: Mixer, ratio: float) -> Mixer:
+def sparse(layer: WeightLayer, ratio: float) -> WeightLayer:
     """The layer with that share of its weights, the smallest, set to zero."""
     if isinstance(layer, Recurrent):
         layer = replace(layer, recurrence=zero_smallest(layer.recurrence, ratio))

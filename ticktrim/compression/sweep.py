@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ticktrim.compression.charts import curves_chart
+from ticktrim.compression.dataset import Dataset
 from ticktrim.compression.outcome import Curve
-from ticktrim.compression.pruner import CALIBRATION_WINDOWS, Pruner
+from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS, Pruner
+from ticktrim.compression.report.charts import curves_chart
 from ticktrim.compression.sensitivity import Judge, structured_curves, tenths, unstructured_curves
-from ticktrim.compression.study import Study
 from ticktrim.errors import InputError
 
 TABLE, CHART = "sensitivity.csv", "sensitivity.png"
@@ -23,7 +23,7 @@ class Sweep:
 
 
 def sweep(
-    study: Study,
+    study: Dataset,
     criterion: Literal["refit", "l1", "unstructured"] = "refit",
     windows: int = 1024,
     on_curve: Callable[[Curve], None] = lambda curve: None,

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ticktrim.bundle.manifest import Latency, Rung
-from ticktrim.compression.criteria import Criterion
-from ticktrim.compression.evidence import mixers
-from ticktrim.compression.goal import Stopwatch, as_model, check_choice
+from ticktrim.compression.allocation.search import Allocation, Plan, Search
+from ticktrim.compression.goal import EngineTimer, as_model, check_choice
 from ticktrim.compression.outcome import Curve
-from ticktrim.compression.precision import Choice, Mode, Ranges, calibrate, choose, precision_of, quantize
-from ticktrim.compression.pruner import HISTORY, Pruner, Widths
+from ticktrim.compression.pruning.calibration import weight_layers
+from ticktrim.compression.pruning.criteria import Criterion
+from ticktrim.compression.pruning.prune import HISTORY, Pruner, Widths
+from ticktrim.compression.quantization import Choice, Mode, Ranges, calibrate, choose, precision_of, quantize
 from ticktrim.compression.samples import Sample
-from ticktrim.compression.search import Allocation, Plan, Search
 from ticktrim.engine.model import Model
 from ticktrim.graph.network import Network
 
@@ -46,7 +46,7 @@ class Candidate:
 
     def rung(self, file: str, latency: Latency, test_fidelity: float) -> Rung:
         widths = {name: width for name, width in self.widths.items() if name != HISTORY}
-        precisions = {layer.name: precision_of(layer) for layer in mixers(self.network)}
+        precisions = {layer.name: precision_of(layer) for layer in weight_layers(self.network)}
         return Rung(
             file, self.model.version, self.fidelity, test_fidelity, latency, self.widths[HISTORY], widths, precisions
         )
@@ -58,7 +58,7 @@ class Workshop:
         pruner: Pruner,
         curves: Sequence[Curve],
         validation: Sample,
-        stopwatch: Stopwatch,
+        stopwatch: EngineTimer,
         method: Method,
         tuned: bool = False,
     ) -> None:

@@ -13,12 +13,12 @@ from ticktrim.bundle.manifest import Calls
 from ticktrim.bundle.store import MANIFEST, REPORT, check_destination, read_bundle
 from ticktrim.client.outcome import Replay
 from ticktrim.compression.pipeline import compress
-from ticktrim.compression.rehearsal import replay_all
-from ticktrim.compression.summary import layer_table
+from ticktrim.compression.report.text import layer_table
 from ticktrim.errors import BudgetError, InputError, TicktrimError
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.source import read_model, signature_of
 from ticktrim.market.read import read
+from ticktrim.measure.served import replay_all
 from ticktrim.units import aligned, format_us
 
 MODEL = Path(__file__).with_name("model.onnx")

@@ -110,7 +110,7 @@ class Model:
     @cached_property
     def _stepping(self) -> tuple[Callable[[], Stream], Streaming]:
         # Here, so that window calls never wait for numba.
-        from ticktrim.engine.streaming import NoStepError, build_step, check_step, windowed_layers
+        from ticktrim.engine.compile import NoStepError, build_step, check_step, windowed_layers
         from ticktrim.graph.lower import lower
 
         network, self._network = self._network or lower(self.onnx), None

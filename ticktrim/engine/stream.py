@@ -10,6 +10,8 @@ from ticktrim.engine.checks import from_bytes, to_bytes
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.signature import Signature
 
+SLICE_US = 20.0  # how long one piece of catch-up may keep the next tick waiting
+
 
 class Stream(ABC):
     """Made by `Model.stream()`. Its state is its last T ticks: all else is rebuilt from those."""

@@ -10,7 +10,7 @@ from onnxruntime import OrtValue
 
 from ticktrim.arrays import all_finite, as_numbers
 from ticktrim.engine.checks import SignalError, from_bytes, surely_finite, to_bytes
-from ticktrim.graph.runtime import ERRORS, session
+from ticktrim.graph.session import ERRORS, session
 from ticktrim.graph.signature import Signature
 
 

@@ -9,7 +9,7 @@ from ticktrim.graph.builder import PLAIN, Builder, Tensor
 from ticktrim.graph.emit import emit_layers
 from ticktrim.graph.layers import Conv, Layer, Opaque, Recurrent
 from ticktrim.graph.network import INPUT, Network
-from ticktrim.graph.runtime import denormals_off, session
+from ticktrim.graph.session import denormals_off, session
 
 _CHUNK_NUMBERS = 2**18  # in a chunk's largest value: enough to fill the products, few enough for the cache
 

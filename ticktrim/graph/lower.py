@@ -9,13 +9,14 @@ import numpy as np
 
 from ticktrim.graph.execute import signals
 from ticktrim.graph.layers import Activation, Combine, Conv, Crop, Layer, Opaque, Recurrent, Shape
-from ticktrim.graph.lowering import attention, elementwise, layout, quantized, recurrent, sliding, walls
+from ticktrim.graph.lowering import attention, elementwise, layout, quantized, recurrent, sliding
+from ticktrim.graph.lowering import opaque as walls
+from ticktrim.graph.lowering.element_map import FOREIGN, Ledger, Unsupported
 from ticktrim.graph.lowering.fold import REWRITES, fold
-from ticktrim.graph.lowering.ledger import FOREIGN, Ledger, Unsupported
+from ticktrim.graph.lowering.node_context import Lowering, Partial, Rule, Site
 from ticktrim.graph.lowering.recognize import spelt_out
-from ticktrim.graph.lowering.site import Lowering, Partial, Rule, Site
 from ticktrim.graph.network import INPUT, Network
-from ticktrim.graph.runtime import ERRORS, ort, session
+from ticktrim.graph.session import ERRORS, ort, session
 from ticktrim.graph.signature import Signature
 from ticktrim.graph.source import examine, refusing_failures
 from ticktrim.graph.trace import Trace, reads

@@ -15,7 +15,7 @@ from onnx.external_data_helper import load_external_data_for_tensor
 
 from ticktrim.errors import InputError
 from ticktrim.graph.axes import time_axis
-from ticktrim.graph.runtime import ERRORS
+from ticktrim.graph.session import ERRORS
 from ticktrim.graph.signature import Layout, Meaning, Signature
 from ticktrim.graph.trace import Trace, trace
 

@@ -9,7 +9,7 @@ import onnx
 import onnx.inliner
 from onnx import helper, numpy_helper
 
-from ticktrim.graph.runtime import session
+from ticktrim.graph.session import session
 
 
 @dataclass(frozen=True)

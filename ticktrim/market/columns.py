@@ -8,8 +8,8 @@ import numpy as np
 from ticktrim.errors import InputError
 from ticktrim.market import layouts
 from ticktrim.market.book import FIELDS, book_names
-from ticktrim.market.bookkeeping import take_bookkeeping
 from ticktrim.market.layouts import Layout
+from ticktrim.market.meta_columns import take_bookkeeping
 from ticktrim.market.plan import Plan
 from ticktrim.market.table import Table
 from ticktrim.market.ticks import abridged, name_key

@@ -11,11 +11,11 @@ import polars as pl
 
 from ticktrim.errors import InputError
 from ticktrim.market import layouts
-from ticktrim.market.bookkeeping import is_index
 from ticktrim.market.cells import read_cells
 from ticktrim.market.columns import plan_columns
 from ticktrim.market.formats import open_table
 from ticktrim.market.labels import CLASSES
+from ticktrim.market.meta_columns import is_index
 from ticktrim.market.plan import Plan
 from ticktrim.market.table import ROW, Table
 from ticktrim.market.ticks import Run, Ticks

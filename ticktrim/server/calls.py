@@ -5,17 +5,19 @@ from typing import NoReturn
 
 from grpc.aio import EOF, InternalError, ServicerContext
 
-from ticktrim.server.core import Core
-from ticktrim.server.limits import Refusal
+from ticktrim.runtime.limits import Refusal
+from ticktrim.runtime.runtime import Runtime
 
 
-async def refuse(core: Core, context: ServicerContext, refusal: Refusal) -> NoReturn:
+async def refuse(core: Runtime, context: ServicerContext, refusal: Refusal) -> NoReturn:
     core.metrics.errors[refusal.reason] += 1
     await context.abort(refusal.status, str(refusal))
     raise AssertionError("abort returned")
 
 
-async def converse(core: Core, context: ServicerContext, answer: Callable[[bytes], bytes | Awaitable[bytes]]) -> None:
+async def serve_stream(
+    core: Runtime, context: ServicerContext, answer: Callable[[bytes], bytes | Awaitable[bytes]]
+) -> None:
     """Reads the next message only when the last reply has left, so a client that floods, or never reads,
     is held back by flow control and takes one turn at a time with the others."""
     if core.draining:

@@ -11,12 +11,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from grpc.aio import ServicerContext
 
+from ticktrim.runtime.counters import FLAGS
+from ticktrim.runtime.limits import BATCH_WINDOWS, Refusal, check_symbol
+from ticktrim.runtime.runtime import Runtime
+from ticktrim.runtime.sequences import SequenceId, Sequences
 from ticktrim.server import tensors
-from ticktrim.server.calls import converse, refuse
-from ticktrim.server.core import Core
-from ticktrim.server.limits import BATCH_WINDOWS, Refusal, check_symbol
-from ticktrim.server.metrics import FLAGS
-from ticktrim.server.sequences import SequenceId, Sequences
+from ticktrim.server.calls import refuse, serve_stream
 from ticktrim.wire import inference_pb2 as oip
 from ticktrim.wire.codec import SYMBOL_BYTES
 
@@ -25,7 +25,7 @@ PLATFORM = "onnxruntime_onnx"  # as Triton and KServe name an ONNX model
 
 
 class Inference:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Runtime) -> None:
         self._core = core
         self._signature = core.model.signature  # a swap keeps every name and shape
         self._doubles = self._signature.dtype == "float64"
@@ -127,7 +127,7 @@ class Inference:
             return reply.SerializeToString()
 
         try:
-            await converse(self._core, context, answer)
+            await serve_stream(self._core, context, answer)
         finally:
             while owned:
                 self._sequences.end(owned.pop())

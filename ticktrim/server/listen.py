@@ -96,7 +96,7 @@ class Tls:
 
 
 @dataclass(frozen=True)
-class Doors:
+class Endpoints:
     grpc: tuple[Address, ...]
     metrics: Address | None
     health: Address | None = None  # plaintext, and health checks alone: Kubernetes probes cannot do TLS

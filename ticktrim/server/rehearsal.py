@@ -14,12 +14,12 @@ from contextlib import suppress
 
 import uvloop
 
-from ticktrim.engine.scheduler import Scheduler
-from ticktrim.graph.runtime import denormals_off
-from ticktrim.server import host
-from ticktrim.server.core import Core, warmed
-from ticktrim.server.limits import Limits
+from ticktrim.graph.session import denormals_off
+from ticktrim.runtime.limits import Limits
+from ticktrim.runtime.runtime import Runtime, warmed
+from ticktrim.runtime.scheduler import Scheduler
 from ticktrim.server.run import grpc_server
+from ticktrim.system import host
 
 _LIMITS = Limits(message_bytes=2**31 - 1, streams=16, symbols=16, state_bytes=2**40, sequence_idle_s=60)
 
@@ -37,12 +37,12 @@ def _answer(line: object) -> None:
 
 async def _rehearse(folder: str) -> None:
     servers = []
-    cores: list[Core] = []
+    cores: list[Runtime] = []
     _answer(folder)
     while (onnx := await asyncio.to_thread(_receive)) is not None:
         if onnx:
             model = warmed(onnx, "candidate")
-            core = Core(model, _LIMITS, Scheduler())
+            core = Runtime(model, _LIMITS, Scheduler())
             core.set_ranges([-1e30] * model.signature.features, [1e30] * model.signature.features)
             server, _ = await grpc_server(core)
             server.add_insecure_port(f"unix:{folder}/{model.version}")

@@ -18,17 +18,18 @@ from grpc_reflection.v1alpha import reflection
 from prometheus_client import Info
 
 from ticktrim.bundle.store import read_bundle
-from ticktrim.engine.scheduler import Scheduler
+from ticktrim.control.loop import Control, Settings
 from ticktrim.errors import InputError
-from ticktrim.graph.runtime import denormals_off
+from ticktrim.graph.session import denormals_off
 from ticktrim.graph.source import read_model
-from ticktrim.server import host, inference
-from ticktrim.server.control.loop import Control, Settings
-from ticktrim.server.core import Core, warmed
+from ticktrim.runtime.limits import Limits
+from ticktrim.runtime.runtime import Runtime, warmed
+from ticktrim.runtime.scheduler import Scheduler
+from ticktrim.server import inference
 from ticktrim.server.exporter import export
-from ticktrim.server.limits import Limits
-from ticktrim.server.listen import Address, Doors
+from ticktrim.server.listen import Address, Endpoints
 from ticktrim.server.signals import signal_service
+from ticktrim.system import host
 from ticktrim.wire import codec
 
 QUIET_S = 0.5  # on SIGTERM, everything received has been answered once nothing comes for this long
@@ -39,7 +40,7 @@ SPARE_CALLS = 1000  # unary calls and health watchers, beside the streams
 @dataclass(frozen=True)
 class Options:
     path: Path
-    doors: Doors
+    doors: Endpoints
     limits: Limits
     budget_us: float | None
     reprune: Literal["auto", "ladder", "off"]
@@ -83,7 +84,7 @@ async def _serve(options: Options, cores: host.Cores) -> None:
         lines.append(f"metrics on {url}")
     host.take_over_garbage_collection()
     await asyncio.gather(*(server.start() for server in servers))
-    tasks = [asyncio.create_task(work) for work in (stop.wait(), core.keep_house())]
+    tasks = [asyncio.create_task(work) for work in (stop.wait(), core.heartbeat())]
     try:
         if control:
             tasks.append(asyncio.create_task(control.run()))
@@ -101,7 +102,7 @@ async def _serve(options: Options, cores: host.Cores) -> None:
         await asyncio.gather(*(server.stop(0.1) for server in servers))
 
 
-def _load(options: Options, cores: host.Cores) -> tuple[Core, Control | None]:
+def _load(options: Options, cores: host.Cores) -> tuple[Runtime, Control | None]:
     bundle = read_bundle(options.path) if options.path.is_dir() else None
     if bundle is None and (options.prometheus or options.state):
         raise InputError("--prometheus and --state need a bundle: serve one that compress wrote, or drop them")
@@ -122,14 +123,14 @@ def _load(options: Options, cores: host.Cores) -> tuple[Core, Control | None]:
         model = warmed(control.first_model, bundle.name)
     else:
         model = warmed(read_model(options.path), options.path.stem)
-    core = Core(model, options.limits, Scheduler(options.slice_us), options.stay_hot)
+    core = Runtime(model, options.limits, Scheduler(options.slice_us), options.stay_hot)
     Info("ticktrim_replica", "This process.", registry=core.registry).info({"replica": replica})
     if options.budget_us:
         core.set_budget(options.budget_us)
     return core, control
 
 
-async def grpc_server(core: Core) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
+async def grpc_server(core: Runtime) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
     threads = set(threading.enumerate())
     server = grpc.aio.server(
         options=[
@@ -169,7 +170,7 @@ def _bind(server: grpc.aio.Server, address: Address, credentials: grpc.ServerCre
     return address if address.port is None else replace(address, port=port)
 
 
-async def _drain(core: Core) -> None:
+async def _drain(core: Runtime) -> None:
     core.draining = True
     deadline_s, messages = time.monotonic() + GRACE_S, -1
     while (core.writing or (core.streams and messages != core.metrics.messages)) and time.monotonic() < deadline_s:

@@ -8,11 +8,11 @@ import grpc
 from google.protobuf.message import DecodeError
 from grpc.aio import ServicerContext
 
-from ticktrim.server.calls import converse, refuse
-from ticktrim.server.core import Core
-from ticktrim.server.limits import Refusal, check_symbol
-from ticktrim.server.metrics import FLAGS
-from ticktrim.server.symbol import Symbol
+from ticktrim.runtime.counters import FLAGS
+from ticktrim.runtime.limits import Refusal, check_symbol
+from ticktrim.runtime.runtime import Runtime
+from ticktrim.runtime.symbol import Symbol
+from ticktrim.server.calls import refuse, serve_stream
 from ticktrim.wire import codec
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import LATENCY_TAG, SEQUENCE_TAG, SYMBOL_BYTES, reply_head, reply_tail
@@ -27,7 +27,7 @@ _FLAGGED = [  # the encoded fields of each set of flags
 class Session:
     """The symbols of one client's stream."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Runtime) -> None:
         self._core = core
         self._symbols: dict[str, Symbol] = {}
         signature = core.model.signature
@@ -134,7 +134,7 @@ def _malformed(what: str) -> Refusal:
     return Refusal("malformed", f"the bytes are not a whole {what}: encode them as signals.proto says")
 
 
-def describe(core: Core) -> pb.Description:
+def describe(core: Runtime) -> pb.Description:
     signature, metrics = core.model.signature, core.metrics
     return pb.Description(
         name=core.name,
@@ -164,14 +164,14 @@ def describe(core: Core) -> pb.Description:
     )
 
 
-def signal_service(core: Core) -> dict[str, grpc.RpcMethodHandler]:
+def signal_service(core: Runtime) -> dict[str, grpc.RpcMethodHandler]:
     """The handlers take and give bytes, so that undecodable ones get an answer like any other fault."""
     stateless = Session(core)
 
     async def stream(_: object, context: ServicerContext) -> None:
         session = Session(core)
         try:
-            await converse(core, context, session.answer)
+            await serve_stream(core, context, session.answer)
         finally:
             session.close()
 

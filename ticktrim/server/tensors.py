@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ticktrim.graph.signature import Signature
-from ticktrim.server.limits import Refusal
+from ticktrim.runtime.limits import Refusal
 from ticktrim.wire import inference_pb2 as oip
 
 DATATYPES = {"float32": "FP32", "float64": "FP64"}

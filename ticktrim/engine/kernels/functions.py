@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ticktrim.engine.kernels.code import DOUBLES, FLOATS, WORDS, Value
+from ticktrim.engine.kernels.simd import DOUBLES, FLOATS, WORDS, Value
 
 _ROUNDER = 1.5 * 2**23  # adding this leaves a float32's nearest integer in its low bits
 _LN2_HIGH = 355 / 512  # few enough bits that its multiples are exact

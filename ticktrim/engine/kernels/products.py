@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from llvmlite import ir
 
-from ticktrim.engine.kernels.code import FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
 from ticktrim.engine.kernels.cpu import TILE_ROWS, TILE_SUMS, TILE_VECTORS, VNNI
+from ticktrim.engine.kernels.simd import FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
 from ticktrim.engine.kernels.tables import QUANTIZED_HEADER, VECTOR_BYTES
 
 

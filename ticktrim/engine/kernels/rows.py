@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
-from ticktrim.engine.kernels.code import BYTE, DOUBLES, FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
 from ticktrim.engine.kernels.functions import ELEMENTWISE, PAIRWISE, exp, sigmoid, tanh
+from ticktrim.engine.kernels.simd import BYTE, DOUBLES, FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
 from ticktrim.engine.kernels.tables import (
     CELLS,
     FINISHES,

@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 
 from ticktrim.engine.kernels import cpu, products, rows, tables
 from ticktrim.engine.kernels.cache import compiled
-from ticktrim.engine.kernels.code import INT, WORD, Code, Value, kernel
+from ticktrim.engine.kernels.simd import INT, WORD, Code, Value, kernel
 from ticktrim.engine.kernels.tables import (
     ANSWERED,
     INBOX,

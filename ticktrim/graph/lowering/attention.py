@@ -10,8 +10,8 @@ import numpy as np
 
 from ticktrim.graph.layers import Attention
 from ticktrim.graph.lowering import dense, elementwise
-from ticktrim.graph.lowering.ledger import FOREIGN, Unsupported
-from ticktrim.graph.lowering.site import Partial, Result, Rule, Site
+from ticktrim.graph.lowering.element_map import FOREIGN, Unsupported
+from ticktrim.graph.lowering.node_context import Partial, Result, Rule, Site
 
 _HIDDEN = -1e9  # no score outweighs a mask this low
 

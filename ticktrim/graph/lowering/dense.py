@@ -7,8 +7,8 @@ import numpy as np
 
 from ticktrim.graph.layers import Conv, Int8, Span
 from ticktrim.graph.lowering import elementwise
-from ticktrim.graph.lowering.ledger import FOREIGN, Unsupported
-from ticktrim.graph.lowering.site import Site
+from ticktrim.graph.lowering.element_map import FOREIGN, Unsupported
+from ticktrim.graph.lowering.node_context import Site
 
 
 def gemm(site: Site) -> np.ndarray:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ticktrim.graph.emit import OPERATORS
 from ticktrim.graph.layers import Activation, Affine, Cast, Combine, Function, Layer, Normalize, Softmax
-from ticktrim.graph.lowering.ledger import Unsupported
-from ticktrim.graph.lowering.site import Rule, Site
+from ticktrim.graph.lowering.element_map import Unsupported
+from ticktrim.graph.lowering.node_context import Rule, Site
 
 
 def each(site: Site, view: np.ndarray, kind: type[Layer], *fields: Any) -> np.ndarray:

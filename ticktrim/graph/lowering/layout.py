@@ -7,10 +7,10 @@ import onnx
 
 from ticktrim.graph.builder import Builder
 from ticktrim.graph.layers import Conv, Span
-from ticktrim.graph.lowering.ledger import Unsupported
-from ticktrim.graph.lowering.site import Result, Rule, Site
+from ticktrim.graph.lowering.element_map import Unsupported
+from ticktrim.graph.lowering.node_context import Result, Rule, Site
 from ticktrim.graph.lowering.sliding import Grid, moves
-from ticktrim.graph.runtime import session
+from ticktrim.graph.session import session
 
 _RESHAPING = ("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _MOVING = (

@@ -8,8 +8,8 @@ import numpy as np
 from ticktrim.graph.int8 import Grid, round_recurrence, round_weight
 from ticktrim.graph.layers import Int8
 from ticktrim.graph.lowering import dense, elementwise, recurrent, sliding
-from ticktrim.graph.lowering.ledger import Unsupported
-from ticktrim.graph.lowering.site import Partial, Result, Rule, Site
+from ticktrim.graph.lowering.element_map import Unsupported
+from ticktrim.graph.lowering.node_context import Partial, Result, Rule, Site
 
 _FOREIGN = "it was quantized by another tool"
 

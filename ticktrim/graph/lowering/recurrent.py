@@ -9,8 +9,8 @@ from onnx import numpy_helper
 
 from ticktrim.graph.execute import signals
 from ticktrim.graph.layers import Int8, Recurrent
-from ticktrim.graph.lowering.ledger import FOREIGN, Unsupported
-from ticktrim.graph.lowering.site import Result, Rule, Site
+from ticktrim.graph.lowering.element_map import FOREIGN, Unsupported
+from ticktrim.graph.lowering.node_context import Result, Rule, Site
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.signature import Signature
 from ticktrim.graph.trace import reads

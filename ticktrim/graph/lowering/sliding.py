@@ -6,8 +6,8 @@ import numpy as np
 
 from ticktrim.graph.layers import Conv, Int8, Pool, Span
 from ticktrim.graph.lowering import dense, elementwise
-from ticktrim.graph.lowering.ledger import FOREIGN, Ledger, Unsupported
-from ticktrim.graph.lowering.site import Rule, Site
+from ticktrim.graph.lowering.element_map import FOREIGN, Ledger, Unsupported
+from ticktrim.graph.lowering.node_context import Rule, Site
 
 
 def moves(ledger: Ledger, view: np.ndarray) -> list[str]:

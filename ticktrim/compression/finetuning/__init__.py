@@ -1,0 +1,1 @@
+"""Trains a pruned network to repeat the dense model's signals."""

@@ -1,0 +1,1 @@
+"""Removes channels and history from a network, and refits what is left."""

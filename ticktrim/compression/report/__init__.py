@@ -1,0 +1,1 @@
+"""A compression run as a page and as text."""

@@ -1,0 +1,94 @@
+"""`report.html`: one offline page from which an engineer decides whether to ship."""
+
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from ticktrim.compression.outcome import Outcome
+from ticktrim.compression.report import charts, quality
+from ticktrim.units import format_us
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of the verdict. A check that is not `required` can only ask for a closer look."""
+
+    passed: bool
+    text: str
+    required: bool = False
+
+
+def render(outcome: Outcome) -> str:
+    manifest = outcome.manifest
+    measured = quality.assess(
+        outcome.signals,
+        outcome.dense_signals,
+        outcome.labels,
+        window=manifest.signature.window,
+        outputs=manifest.signature.meaning.outputs,
+    )
+    checks = checks_of(outcome, measured)
+    figures = {
+        "ladder": charts.ladder_chart(manifest),
+        "stretches": charts.stretches_chart(measured.stretches, manifest.min_fidelity),
+    }
+    if outcome.curves:
+        figures["curves"] = charts.curves_chart(outcome.curves, {row.layer: row.width for row in outcome.layers})
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    pages.filters["us"] = format_us
+    return pages.get_template("report.html.jinja").render(
+        outcome=outcome,
+        manifest=manifest,
+        quality=measured,
+        class_names=_class_names(outcome, len(measured.confusion)),
+        checks=checks,
+        verdict=verdict_of(checks),
+        charts={name: Markup(charts.svg(figure)) for name, figure in figures.items()},  # matplotlib escapes
+    )
+
+
+def checks_of(outcome: Outcome, measured: quality.Quality) -> list[Check]:
+    manifest, model = outcome.manifest, outcome.manifest.model
+    floor, budget = manifest.min_fidelity, format_us(manifest.budget_us)
+
+    def latency(p99_us: float, spacing: str, required: bool) -> Check:
+        inside = p99_us <= manifest.budget_us
+        text = f"p99 is {format_us(p99_us)} {spacing}: {'inside' if inside else 'over'} the budget of {budget}."
+        return Check(inside, text, required)
+
+    def kept(value: float, where: str, required: bool = False) -> Check:
+        side = "above" if value >= floor else "below"
+        return Check(value >= floor, f"Fidelity is {value:.4f} {where}: {side} the floor of {floor:g}.", required)
+
+    checks = [latency(model.latency.p99_us, f"at {manifest.rate_hz:,g} ticks/s", required=True)]
+    if outcome.speedup_asked is not None:
+        text = f"It is {outcome.speedup:.2f}× as fast as dense; {outcome.speedup_asked:g}× was asked for."
+        checks.append(Check(outcome.speedup >= outcome.speedup_asked, text, required=True))
+    if outcome.recorded:
+        checks.append(latency(outcome.recorded.p99_us, "at the data's recorded spacing", required=False))
+    checks.append(kept(measured.fidelity, "on the test rows", required=True))
+    checks.append(kept(measured.worst_stretch, "in their worst stretch"))
+    weakest = min(manifest.ladder, key=lambda rung: rung.test_fidelity)
+    if weakest is not model:
+        where = f"on the test rows for rung {manifest.ladder.index(weakest)}, which the server may step down to"
+        checks.append(kept(weakest.test_fidelity, where))
+    for score in measured.scores:
+        worse = score.compressed.value < score.dense.low
+        finding = f"{'below' if worse else 'not below'} the dense model's {quality.CONFIDENCE:.0%} interval"
+        values = f"{score.compressed.value:.3f} against {score.dense.value:.3f}"
+        checks.append(Check(not worse, f"{score.name} is {values}: {finding}."))
+    return checks
+
+
+def verdict_of(checks: list[Check]) -> str:
+    """`ship`, `look` where the targets are met but another check is not, or `hold`."""
+    failed = [check for check in checks if not check.passed]
+    if any(check.required for check in failed):
+        return "hold"
+    return "look" if failed else "ship"
+
+
+def _class_names(outcome: Outcome, classes: int) -> tuple[str, ...]:
+    names = quality.telling(outcome.manifest.signature.meaning.outputs)
+    return names if len(names) == classes else quality.CLASSES.get(classes, tuple(map(str, range(classes))))

@@ -1,0 +1,69 @@
+"""The operator's side of a pin. It goes through the state folder, so only who may write that can pin."""
+
+import time
+from pathlib import Path
+
+from ticktrim.control.state import LOCK, StateFolder, Summary, default_root
+from ticktrim.errors import InputError, TicktrimError
+
+WAIT_S = 60.0
+
+
+def find_folder(state: Path | None, target: str | None) -> StateFolder:
+    """The folder given, or else the one default folder that fits. Running servers come first."""
+    if state:
+        if not (state / LOCK).is_file():
+            raise InputError(f"{state} is not a state folder: give the one that serve printed")
+        return StateFolder(state)
+    folders = [StateFolder(lock.parent) for lock in sorted(default_root().glob(f"*/{LOCK}"))]
+    if target:
+        folders = [folder for folder in folders if any(_reaches(target, each) for each in _summary(folder).addresses)]
+    folders = [folder for folder in folders if folder.in_use()] or folders
+    if not folders:
+        raise InputError(
+            f"no server{f' at {target}' if target else ''} keeps its state under {default_root()}: "
+            "on the host that serves the bundle, give --state the folder that serve printed"
+        )
+    if len(folders) > 1:
+        listed = "; ".join(f"{folder.path} at {', '.join(_summary(folder).addresses)}" for folder in folders)
+        raise InputError(f"there are several servers ({listed}): choose one with --target or --state")
+    return folders[0]
+
+
+def find_version(folder: StateFolder, start: str) -> str:
+    known = list(dict.fromkeys([*folder.versions(), *_summary(folder).ladder]))
+    found = [version for version in known if start and version.startswith(start.lower())]
+    if len(found) != 1:
+        shown = ", ".join((found or known)[:12])
+        raise InputError(f"{start!r} is {'ambiguous' if found else 'not a known version'}: give one of {shown}")
+    return found[0]
+
+
+def set_pin(folder: StateFolder, version: str | None) -> bool:
+    """Returns True once the server has complied, or False if none is running."""
+    before = _summary(folder).pinned
+    folder.write_pin(version)
+    deadline_s = time.monotonic() + WAIT_S
+    while folder.in_use():
+        summary = _summary(folder)
+        if summary.pinned == version:
+            return True
+        if refusal := summary.refused_pins.get(version or ""):
+            folder.write_pin(before)  # or the next start would fail on it
+            wanted = version or "the bundle's model"
+            raise InputError(f"the server cannot serve {wanted} ({refusal}): pin another")
+        if time.monotonic() > deadline_s:
+            raise TicktrimError(f"it is recorded, but the server has not complied in {WAIT_S:.0f} s: see its log")
+        time.sleep(0.02)
+    return False
+
+
+def _summary(folder: StateFolder) -> Summary:
+    return folder.summary() or Summary()
+
+
+def _reaches(target: str, address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    if host in ("0.0.0.0", "[::]"):
+        host = "127.0.0.1"
+    return target.replace("localhost:", "127.0.0.1:") in (address, f"{host}:{port}")

@@ -1,0 +1,85 @@
+"""Live windows in the server's child: scoring the model in service, and re-pruning on them."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from ticktrim.bundle.store import Bundle
+from ticktrim.control.worker import jobs
+from ticktrim.engine.checks import SignalError
+from ticktrim.engine.model import Model
+from ticktrim.fidelity import fidelity
+
+MAX_WINDOWS, MAX_BYTES = 2048, 64 * 2**20
+MIN_SCORED, MAX_SCORED = 100, 1024
+MIN_JUDGED, MAX_JUDGED = 100, 512
+_TAIL_TICKS = 4  # one row may recur by chance, as a book flickers; this many in a row hardly do
+
+
+class LiveWindows:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        signature = bundle.manifest.signature
+        self._shape, self._dtype = (signature.window, signature.features), np.dtype(signature.dtype)
+        self._dense = self._serving = Model(bundle.files[bundle.manifest.dense.file], bundle.name)
+        room = MAX_BYTES // (signature.window * signature.features * self._dtype.itemsize)
+        self._windows: deque[np.ndarray] = deque(maxlen=int(np.clip(room, jobs.MIN_WINDOWS, MAX_WINDOWS)))
+        self._pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MAX_SCORED)
+
+    def follow(self, model: bytes) -> None:
+        self._serving = Model(model, self._bundle.name)
+        self._pairs.clear()
+
+    def score(self, blobs: Sequence[bytes]) -> jobs.Scored:
+        for blob in blobs:
+            window = np.frombuffer(blob, self._dtype).reshape(self._shape)
+            if self._windows and np.array_equal(window, self._windows[-1]):
+                continue  # the market stood still
+            dense = _signal(self._dense, window)
+            if np.isfinite(dense).all():
+                self._windows.append(window)
+                self._pairs.append((_signal(self._serving, window), dense))
+        if len(self._pairs) < MIN_SCORED:
+            return jobs.Scored(None, len(self._windows))
+        signals, denses = map(np.stack, zip(*self._pairs, strict=True))
+        return jobs.Scored(fidelity(signals, denses, self._bundle.manifest.signal_variance), len(self._windows))
+
+    def reprune(self, slowdown: float, budget_us: float) -> tuple[jobs.Message, list[bytes]]:
+        from ticktrim.control.worker.reprune import reprune  # most servers never need it
+
+        fitted, judged = hold_out(list(self._windows))
+        if len(judged) < MIN_JUDGED:
+            return jobs.Declined(f"only {len(judged)} live windows share no tick with those to fit"), []
+        result = reprune(self._bundle, np.stack(fitted), slowdown, budget_us)
+        if result is None:
+            return jobs.Declined("no model above the fidelity floor fits the budget at this slowdown"), []
+        model, rung = result
+        dense, new, rival = (
+            np.stack([_signal(each, window) for window in judged])
+            for each in (self._dense, Model(model, self._bundle.name), self._serving)
+        )
+        scores = (fidelity(signals, dense, self._bundle.manifest.signal_variance) for signals in (new, rival))
+        return jobs.Repruned(rung, next(scores), next(scores), len(fitted), len(judged)), [model]
+
+
+def hold_out(windows: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The older windows to fit, and those of the newer that share no ticks with them, to judge by.
+
+    A later window that overlaps an earlier one holds that one's last ticks, whatever symbols lie between.
+    """
+    cut = len(windows) - min(len(windows) // 2, MAX_JUDGED)
+    tails = {window[-_TAIL_TICKS:].tobytes() for window in windows[:cut]}
+
+    def overlaps(window: np.ndarray) -> bool:
+        starts = range(max(1, len(window) - _TAIL_TICKS + 1))
+        return any(window[start : start + _TAIL_TICKS].tobytes() in tails for start in starts)
+
+    return windows[:cut], [window for window in windows[cut:] if not overlaps(window)]
+
+
+def _signal(model: Model, window: np.ndarray) -> np.ndarray:
+    try:
+        return model.predict(window)
+    except SignalError:
+        return np.full(model.signature.signal_shape, np.nan)

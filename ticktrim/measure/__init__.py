@@ -1,0 +1,1 @@
+"""Times an engine in this process, or the ordinary server in a child process."""

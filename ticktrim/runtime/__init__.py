@@ -1,0 +1,1 @@
+"""A served model's symbols, tick rules, scheduler, swap and counters, with no transport in sight."""

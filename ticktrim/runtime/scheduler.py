@@ -1,0 +1,47 @@
+"""Left-over work in short slices, most urgent first."""
+
+from ticktrim.engine.stream import SLICE_US, Stream
+
+
+class Scheduler:
+    """Call `add` after each push or prime, and `run_slice` whenever no tick is waiting.
+
+    Nothing depends on it keeping up: a push does whatever its answer still lacks, and the work
+    that a stream can owe is bounded by its window.
+    """
+
+    def __init__(self, slice_us: float = SLICE_US) -> None:
+        """`math.inf` gives each stream's catch-up in one piece."""
+        self.slice_us = slice_us
+        # Dictionaries as ordered sets. One slice readies most streams for their next answer, so each gets
+        # that before any gets a second: a long rebuild must not hold up the others.
+        self._fresh: dict[Stream, None] = {}
+        self._unready: dict[Stream, None] = {}
+        self._ready: dict[Stream, None] = {}
+
+    def add(self, stream: Stream) -> None:
+        self._fresh[stream] = None
+
+    def discard(self, stream: Stream) -> None:
+        self._fresh.pop(stream, None)
+        self._unready.pop(stream, None)
+        self._ready.pop(stream, None)
+
+    def run_slice(self) -> bool:
+        """Returns whether work is left."""
+        queue = self._fresh or self._unready or self._ready
+        if not queue:
+            return False
+        stream = next(iter(queue))
+        slack = stream.work(self.slice_us)
+        home = None if slack < 0 else self._ready if slack else self._unready
+        if home is not queue:
+            self.discard(stream)
+            if home is not None:
+                home[stream] = None
+        return bool(self._fresh or self._unready or self._ready)
+
+    @property
+    def backlog(self) -> int:
+        """Ticks whose left-over work is not done, over all streams. For scrapes, not for each tick."""
+        return sum(stream.behind for stream in self._fresh | self._unready | self._ready)

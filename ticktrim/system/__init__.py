@@ -1,0 +1,1 @@
+"""What ticktrim asks of the operating system: cores, timers and child processes."""

@@ -11,7 +11,7 @@ from ticktrim.engine.kernels.step import entry_point
 from ticktrim.engine.kernels.tables import INBOX, OVERFLOWED, PUSH, PUSH_DOUBLES, REFUSED, STATE, WARMING_UP
 from ticktrim.engine.planner.memory import aligned_zeros
 from ticktrim.engine.planner.plan import Plan
-from ticktrim.engine.stream import Stream
+from ticktrim.engine.stream import Progress, Stream
 from ticktrim.engine.window import BoundSession
 
 _FOREVER_NS = 2**60
@@ -74,8 +74,9 @@ class SteppedStream(Stream):
     def prepare(self) -> None:
         self._step(self._address, _FOREVER_NS)
 
-    def work(self, slice_us: float) -> int:
-        return self._step(self._address, int(slice_us * 1000) if 0 <= slice_us < 1e9 else _FOREVER_NS)
+    def work(self, slice_us: float) -> Progress:
+        slack = self._step(self._address, int(slice_us * 1000) if 0 <= slice_us < 1e9 else _FOREVER_NS)
+        return Progress(min(slack, 1))
 
     @property
     def behind(self) -> int:

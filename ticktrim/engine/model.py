@@ -16,6 +16,7 @@ from ticktrim.bundle.store import MODEL, read_bundle
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
+from ticktrim.graph.emit import emit
 from ticktrim.graph.network import Network
 from ticktrim.graph.source import read_model, signature_of
 
@@ -45,12 +46,33 @@ class Streaming:
 class Model:
     """Any thread may call it. Each of its streams belongs to one thread at a time."""
 
-    def __init__(self, model: bytes, name: str, network: Network | None = None, *, check: bool = True) -> None:
-        """`network` is the model already lowered. Without `check`, streams are good for timing only."""
+    def __init__(
+        self, source: bytes | Network, name: str, network: Network | None = None, *, check: bool = True
+    ) -> None:
+        """`source` is an ONNX file's bytes, or a network, whose ONNX is then emitted only if something needs it.
+
+        With bytes, `network` may give the same model already lowered. Without `check`, the compiled step
+        is not compared with onnxruntime, so streams are good for timing only.
+        """
         self.name = name
-        self.version = version_of(model)
-        self.signature = network.signature if network else signature_of(model)
-        self.onnx, self._network, self._check = model, network, check
+        self._source = source
+        self._check = check
+        if isinstance(source, Network):
+            self._network: Network | None = source
+            self.signature = source.signature
+        else:
+            self._network = network
+            self.signature = network.signature if network else signature_of(source)
+            self.onnx = source
+            self.version = version_of(source)
+
+    @cached_property
+    def onnx(self) -> bytes:
+        return emit(self._source) if isinstance(self._source, Network) else self._source
+
+    @cached_property
+    def version(self) -> str:
+        return version_of(self.onnx)
 
     def predict(self, window: Any) -> np.ndarray:
         """The signal for one window, (T, features)."""

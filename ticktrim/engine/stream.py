@@ -1,6 +1,7 @@
 """One symbol's ticks, and the signal for each."""
 
 from abc import ABC, abstractmethod
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,14 @@ from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.signature import Signature
 
 SLICE_US = 20.0  # how long one piece of catch-up may keep the next tick waiting
+
+
+class Progress(IntEnum):
+    """How far a stream's catch-up has come. The numbers are public: callers may compare with them."""
+
+    DONE = -1  # no work is left
+    NOT_READY = 0  # the next push would have to do some of the work that is left
+    READY = 1  # work is left, but only later answers need it
 
 
 class Stream(ABC):
@@ -36,11 +45,8 @@ class Stream(ABC):
         return None if signal is None else to_bytes(signal)
 
     @abstractmethod
-    def work(self, slice_us: float) -> int:
-        """Does about `slice_us` of the between-tick work, most urgent first.
-
-        Returns how many answers can come before one has to wait for the rest, or -1 if nothing is left.
-        """
+    def work(self, slice_us: float) -> Progress:
+        """Does about `slice_us` of the between-tick work, most urgent first."""
 
     @property
     @abstractmethod
@@ -94,8 +100,8 @@ class WindowStream(Stream):
         self._seen += 1
         return self._runner.predict(self.ticks()) if self._seen >= len(ring) else None
 
-    def work(self, slice_us: float) -> int:
-        return -1
+    def work(self, slice_us: float) -> Progress:
+        return Progress.DONE
 
     @property
     def behind(self) -> int:

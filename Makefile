@@ -60,6 +60,6 @@ build/peers/load: benchmarks/peers/load.cc
 	mkdir -p $(@D)
 	$(CXX) $< $(GRPC_FLAGS) -o $@
 
-bench: $(DEV) build/peers/load  ## run ticktrim and its peers, and write docs/performance.md
+bench: $(DEV) build/peers/load  ## run ticktrim and its peers, and write their tables in docs/benchmarks.md
 	PYTHON=$(BIN)/python benchmarks/peers/install.sh
 	$(BIN)/python -m benchmarks.peers $(PARTS)

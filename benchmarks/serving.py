@@ -64,7 +64,7 @@ def _send(served, model, setting, due_s, seed):
 
 
 def measure(path, settings, rate_hz, scale):
-    """Per setting: tick latency p50 and p99, round trip p50 and p99, and the ticks per second of a flood.
+    """Per setting: the tick latency's p50 and p99, and the round trip's.
 
     The settings take turns over the same arrivals. Each percentile is the median over the rounds.
     """
@@ -86,44 +86,37 @@ def measure(path, settings, rate_hz, scale):
                 if setting.gap_s:
                     due_s = np.arange(round(100 * scale)) * setting.gap_s
                 times = _send(servers[setting.server], model, setting, due_s, seed)
-                rounds[label].append(np.percentile(times, [50, 99], axis=1).T.ravel())
-        figures = {}
-        for label, setting in settings.items():
-            flood_us = _send(servers[setting.server], model, setting, np.zeros(round(3000 * scale)), 0)[1]
-            figures[label] = (*np.median(rounds[label], axis=0), len(flood_us) / flood_us[-1] * 1e6)
-    return figures
+                rounds[label].append(np.percentile(times, [50, 99], axis=1).T)
+    return {label: np.median(figures, axis=0) for label, figures in rounds.items()}
 
 
 def _pair(p50, p99):
     return f"{p50:.1f} / {p99:.0f}" if p50 < 100 else f"{p50:.0f} / {p99:.0f}"
 
 
+def _rows(model, figures, baseline):
+    """Round trips are given relative to the `baseline` setting's, so that the page holds one figure for each."""
+    rows = []
+    for label, (latency_us, round_trip_us) in figures.items():
+        ratios = round_trip_us / figures[baseline][1]
+        rows.append([model, label, _pair(*latency_us), " / ".join(f"{ratio:.2f}×" for ratio in ratios)])
+    return rows
+
+
 def main(scale=1.0):
-    busy, quiet, targets = [], [], []
+    busy, quiet = [], []
+    for name in ("lstm", "deeplob"):
+        path = real_data() / "models" / f"{name}.onnx"
+        busy += _rows(name, measure(path, BUSY, 1000, scale), "stream calls")
+        quiet += _rows(name, measure(path, QUIET, 1000, scale), "default")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "b.onnx").write_bytes(lstm_shape("B"))
+        path = Path(folder, "b.onnx")
+        path.write_bytes(lstm_shape("B"))
         sliced = {label: BUSY[label] for label in ("stream calls", "stream calls, `--slice off`")}
-        cases = {
-            "lstm": (real_data() / "models/lstm.onnx", BUSY | QUIET, 1000),
-            "deeplob": (real_data() / "models/deeplob.onnx", BUSY | QUIET, 1000),
-            "LSTM B at 500 ticks/s": (Path(folder, "b.onnx"), sliced, 500),
-        }
-        for name, (path, settings, rate_hz) in cases.items():
-            figures = measure(path, settings, rate_hz, scale * rate_hz / 1000)
-            for label, (*times, sustained_hz) in figures.items():
-                row = [name, label, _pair(*times[:2]), _pair(*times[2:])]
-                quiet.append(row) if label in QUIET else busy.append([*row, f"{sustained_hz:,.0f}"])
-            if "window calls" in figures:
-                ratio = figures["window calls"][1] / figures["stream calls"][1]
-                verdict = "met" if ratio >= 4 else "**missed**"
-                targets.append([name, "tick-latency p99, window ÷ stream", f"{ratio:.1f}", "at least 4", verdict])
-            ratio = figures["stream calls"][3] / figures["stream calls, `--slice off`"][3]
-            verdict = ["at most 0.8", "met" if ratio <= 0.8 else "**missed**"] if name == "lstm" else ["", ""]
-            targets.append([name, "round-trip p99, sliced ÷ unsliced", f"{ratio:.2f}", *verdict])
-    header = ["model", "setting", "tick latency p50 / p99, µs", "round trip p50 / p99, µs"]
-    publish("serving.md", "calls", table([*header, "sustained ticks/s"], busy))
-    publish("serving.md", "targets", table(["model", "ratio", "measured", "target", ""], targets))
-    publish("serving.md", "quiet", table(header, quiet))
+        busy += _rows("LSTM B at 500 ticks/s", measure(path, sliced, 500, scale / 2), "stream calls")
+    header = ["model", "setting", "tick latency p50 / p99, µs", "round trip p50 / p99, relative"]
+    publish("benchmarks.md", "calls", table(header, busy))
+    publish("benchmarks.md", "quiet-served", table(header, quiet))
 
 
 if __name__ == "__main__":

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 
 from benchmarks.peers.servers import SERVER_CORE, Servers
-from benchmarks.publish import publish, table
 from testkit import bundles
 from testkit.talk import Conversation, connect, random_rows
 from ticktrim.client.pacing import Pacer
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import PackedReply, encode_tick
 
-TICKS, RATE_HZ, TARGET = 3000, 1000, 1.25
+TICKS = 3000
+RATE_HZ = 1000
+MOST_RATIO = 1.25  # of ticktrim's median to the echo's; more is a regression
 
 
 @pytest.fixture(scope="module")
@@ -41,16 +42,8 @@ class Raw:
     FromString = bytes
 
 
-@pytest.fixture(scope="module")
-def ratios():
-    rows = []
-    yield rows
-    header = ["run", "ticktrim, µs", "echo, µs", "ratio", "target", ""]
-    publish("serving.md", "echo", table(header, rows))
-
-
 @pytest.mark.parametrize(("shown", "other"), [("ticktrim", "echo"), ("echo", "ticktrim")])
-def test_round_trip(benchmark, talks, ratios, shown, other):
+def test_round_trip(benchmark, talks, shown, other):
     """pytest-benchmark times one server. Before each of its ticks the other gets the same tick after the same
     Poisson gap, so that a noisy moment hits both."""
     gaps_ns = iter(np.random.default_rng(0).exponential(1e9 / RATE_HZ, 2 * TICKS).astype(int).tolist())
@@ -69,6 +62,4 @@ def test_round_trip(benchmark, talks, ratios, shown, other):
     assert PackedReply.FromString(talks["ticktrim"].ask(encode_tick("A", 0, next(rows)))).status == pb.STATUS_OK
     median_us = {shown: benchmark.stats["median"] * 1e6, other: np.median(others_s[100:]) * 1e6}
     ratio = benchmark.extra_info["ratio"] = median_us["ticktrim"] / median_us["echo"]
-    figures = [f"{median_us['ticktrim']:.0f}", f"{median_us['echo']:.0f}", f"{ratio:.2f}"]
-    ratios.append([len(ratios) + 1, *figures, f"at most {TARGET}", "met" if ratio <= TARGET else "**missed**"])
-    assert ratio <= TARGET
+    assert ratio <= MOST_RATIO

@@ -1,28 +1,18 @@
-"""A server among bad neighbours, over a long day, and fed rubbish. The tests run each of these small.
-
-python -m testkit.survival [crowd] [soak] [rubbish]
-"""
+"""Drives a server among bad neighbours, over a long day, and with bad messages, and checks every signal."""
 
 import itertools
 import multiprocessing
-import os
-import sys
-import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import grpc
 import numpy as np
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tritonclient.grpc import service_pb2 as triton
 
-from benchmarks.publish import publish, table
 from testkit import bad_messages
-from testkit.harness import serving
-from testkit.models import lstm
 from testkit.talk import (
     INFER,
     INFER_STREAM,
@@ -79,12 +69,9 @@ def crowd(served, model, streams, seconds):
             talk.ask(encode_tick("A", 0, rows[-described.window :], action=pb.ACTION_PRIME))
         health = health_pb2_grpc.HealthStub(channels[0])
         bully = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
-        memory, times, wrong, most_streams = (
-            [resident_mb(served.process)],
-            {"tick": [], "health": [], "metrics": []},
-            0,
-            0,
-        )
+        memory = [resident_mb(served.process)]
+        times = {"tick": [], "health": [], "metrics": []}
+        wrong = most_streams = 0
 
         def timed(what, call):
             start = time.perf_counter()
@@ -171,85 +158,3 @@ def rubbish(served, model, count):
             reply = theirs.ask(bad_messages.infer_request(described, row, row.shape, sequence_id=7)).infer_response
             wrong += not same(np.frombuffer(b"".join(reply.raw_output_contents), np.float32), signal)
     return {"kinds": kinds, "unclear": unclear, "wrong": wrong}
-
-
-def _verdict(met):
-    return "met" if met else "**missed**"
-
-
-def _show_crowd(served, model):
-    result = crowd(served, model, 200, 20)
-    memory, sent = result["memory_mb"], result["sent_bytes"]
-    half = memory[len(memory) // 2]
-    rows = [
-        ("streams open", f"{result['streams']:.0f}", "200 and the two", _verdict(result["streams"] == 202)),
-        ("wrong signals or health", result["wrong"], 0, _verdict(not result["wrong"])),
-    ]
-    names = {"tick": "a good client's round trip", "health": "health check", "metrics": "scrape and parse"}
-    for what, times in result["times_s"].items():
-        p50, p99, worst = np.percentile(times, [50, 99, 100]) * 1e3
-        figure = f"{p50:.2f} / {p99:.2f} / {worst:.1f} ms"
-        rows.append((f"{names[what]}, p50 / p99 / max", figure, "under 1 s", _verdict(worst < 1000)))
-    rows.append(
-        ("sent by the flooder / the deaf client", f"{sent['flood'] / 1e6:,.0f} / {sent['deaf'] / 1e6:,.0f} MB", "", "")
-    )
-    figure = f"{memory[0]:.0f} / {half:.0f} / {max(memory):.0f} MB"
-    rows.append(
-        (
-            "resident memory before / halfway / peak",
-            figure,
-            "peak within 5% of halfway",
-            _verdict(max(memory) < 1.05 * half),
-        )
-    )
-    return rows
-
-
-def _show_soak(served, model, ticks=5_000_000):
-    result = soak(served, model, ticks)
-    early, peak = result["memory_mb"][0], max(result["memory_mb"])
-    return [
-        ("ticks", f"{ticks:,} in {result['seconds']:.0f} s", "", ""),
-        (
-            "wrong / missing replies",
-            f"{result['wrong']} / {result['missing']}",
-            "0 / 0",
-            _verdict(not result["wrong"] + result["missing"]),
-        ),
-        (
-            "resident memory after 2% of the ticks / peak",
-            f"{early:.1f} / {peak:.1f} MB",
-            "within 2%",
-            _verdict(peak < 1.02 * early),
-        ),
-    ]
-
-
-def _show_rubbish(served, model):
-    result = rubbish(served, model, 10_000)
-    counted = served.metric("ticktrim_errors_total")
-    return [
-        ("bad messages", f"{result['kinds'].total():,} of {len(result['kinds'])} kinds", "", ""),
-        ("without an error and its cause", len(result["unclear"]), 0, _verdict(not result["unclear"])),
-        ("counted in `ticktrim_errors_total`", f"{counted:,.0f}", "all", _verdict(counted == 10_000)),
-        ("wrong signals for the good ticks between them", result["wrong"], 0, _verdict(not result["wrong"])),
-    ]
-
-
-def main():
-    runs = {"crowd": _show_crowd, "rubbish": _show_rubbish, "soak": _show_soak}
-    cores = sorted(os.sched_getaffinity(0))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "lstm.onnx")
-        path.write_bytes(lstm())
-        for name in sys.argv[1:] or runs:
-            os.sched_setaffinity(0, cores)
-            with serving(path, "--cpu", cores[-1]) as served:
-                os.sched_setaffinity(0, cores[:-1] or cores)
-                publish(
-                    "serving.md", name, table(["", "measured", "target", ""], runs[name](served, path.read_bytes()))
-                )
-
-
-if __name__ == "__main__":
-    main()

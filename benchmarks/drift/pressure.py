@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from benchmarks.drift.rig import Traffic, competitor, decisions, server, verdict
+from benchmarks.drift.rig import HEADER, Traffic, competitor, decisions, server
 from benchmarks.drift.timeline import plot
 from benchmarks.publish import DOCS, publish, table
 from testkit.prometheus import free_port, prometheus
@@ -14,7 +14,6 @@ from ticktrim.units import format_us
 from ticktrim.wire import signals_pb2 as pb
 
 RATE_HZ = 500
-HEADER = ("", "measured", "target", "")
 QUIET_S, LEAD_S, TAIL_S = 8, 8, 6
 SHORTEST_PRESSURE_S, LONGEST_PRESSURE_S, SPIN_S = 30, 65, 55
 
@@ -78,27 +77,22 @@ def contention(case, source):
     fresh_s = next((swap.at_s - start_s for swap in swaps if swap.action == "adopt"), None)
     back_s = swaps[-1].at_s - stop_s if swaps and swaps[-1].version == chosen else None
     stepped_s = min([swap.at_s for swap in swaps if swap.at_s > start_s] + [stop_s - 1])
-    held_us, built_in = traffic.p99_us(stepped_s, stop_s), source == "built-in"
 
     def seconds(value):
         return "never" if value is None else f"{value:.0f} s"
 
     rows = [
-        ("budget", format_us(budget_us), "", ""),
-        ("p99 under contention, before the first swap", format_us(traffic.p99_us(start_s, stepped_s)), "", ""),
-        ("p99 under contention, after it", format_us(held_us), "the budget", verdict(held_us <= budget_us)),
-        (
-            "back inside the budget after",
-            seconds(cured_s),
-            *(("10 s", verdict(cured_s is not None and cured_s <= 10)) if built_in else ("", "")),
-        ),
-        ("a fresh re-prune live after", seconds(fresh_s), "60 s", verdict(fresh_s is not None and fresh_s <= 60)),
-        ("the original model back, after the contention ends", seconds(back_s), "back", verdict((back_s or 0) > 0)),
-        ("swaps", ", ".join(swap.action for swap in swaps) or "none", "", ""),
-        ("ticks with no signal", f"{traffic.unanswered} of {traffic.sent:,}", "0", verdict(not traffic.unanswered)),
+        ("budget", format_us(budget_us)),
+        ("p99 under contention, before the first swap", format_us(traffic.p99_us(start_s, stepped_s))),
+        ("p99 under contention, after it", format_us(traffic.p99_us(stepped_s, stop_s))),
+        ("back inside the budget after", seconds(cured_s)),
+        ("a fresh re-prune live after", seconds(fresh_s)),
+        ("the original model back, after the contention ends", seconds(back_s)),
+        ("swaps", ", ".join(swap.action for swap in swaps) or "none"),
+        ("ticks with no signal", f"{traffic.unanswered} of {traffic.sent:,}"),
     ]
-    publish("operations.md", f"drift-{source}", table(HEADER, rows))
-    if built_in:
+    publish("benchmarks.md", f"drift-{source}", table(HEADER, rows))
+    if source == "built-in":
         plot(traffic, budget_us, (start_s, stop_s), swaps, case.manifest).savefig(DOCS / "img" / "drift.png")
 
 
@@ -117,13 +111,13 @@ def spinner(case):
     spun, same = traffic.between(start_s, stop_s), traffic.versions[0] == traffic.versions[-1]
     alerts = ", ".join(f"`{name}` after {at_s:.0f} s" for name, at_s in sorted(fired.items(), key=lambda a: a[1]))
     rows = [
-        ("tick-latency p99 beside the spinner", format_us(traffic.p99_us(start_s, stop_s)), "", ""),
-        ("round-trip p99 beside the spinner", format_us(np.percentile(traffic.round_trip_us[spun], 99)), "", ""),
-        ("alerts that fired in Prometheus", alerts or "none", "one or more", verdict(fired)),
-        ("swaps", ", ".join(swap.action for swap in swaps_in(state)) or "none", "", ""),
-        ("the model at the end", "the original" if same else "another", "the original", verdict(same)),
+        ("tick-latency p99 beside the spinner", format_us(traffic.p99_us(start_s, stop_s))),
+        ("round-trip p99 beside the spinner", format_us(np.percentile(traffic.round_trip_us[spun], 99))),
+        ("alerts that fired in Prometheus", alerts or "none"),
+        ("swaps", ", ".join(swap.action for swap in swaps_in(state)) or "none"),
+        ("the model at the end", "the original" if same else "another"),
     ]
-    publish("operations.md", "drift-spinner", table(HEADER, rows))
+    publish("benchmarks.md", "drift-spinner", table(HEADER, rows))
 
 
 def quiet(case, seconds):
@@ -132,8 +126,8 @@ def quiet(case, seconds):
     over = [traffic.p99_us(s, s + 1) > budget_us for s in np.arange(traffic.at_s[0], traffic.at_s[-1] - 1)]
     swaps = len(swaps_in(state))
     rows = [
-        ("p99, and the budget", f"{format_us(traffic.p99_us(0, np.inf))}, {format_us(budget_us)}", "", ""),
-        ("single seconds with p99 over the budget", f"{sum(over)} of {len(over)}", "", ""),
-        (f"swaps in {seconds} s", swaps, "0 in 600 s", verdict(not swaps) if swaps or seconds >= 600 else "too short"),
+        ("p99, and the budget", f"{format_us(traffic.p99_us(0, np.inf))}, {format_us(budget_us)}"),
+        ("single seconds with p99 over the budget", f"{sum(over)} of {len(over)}"),
+        (f"swaps in {seconds} s", swaps),
     ]
-    publish("operations.md", "drift-quiet", table(HEADER, rows))
+    publish("benchmarks.md", "drift-quiet", table(HEADER, rows))

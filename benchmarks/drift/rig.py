@@ -35,6 +35,8 @@ while os.getppid() == parent:
         time.sleep(off_s)
 """
 
+HEADER = ("", "measured")
+
 
 @contextmanager
 def competitor(on_us, off_us):
@@ -121,7 +123,3 @@ class Traffic:
     def _read(self):
         call = self._channel.stream_stream(STREAM, None, lambda message: (time.time_ns(), message))
         self._received.extend(call(self._send()))
-
-
-def verdict(met):
-    return "met" if met else "**missed**"

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from benchmarks.drift.rig import Traffic, server, verdict
+from benchmarks.drift.rig import HEADER, Traffic, server
 from benchmarks.publish import publish, table
 from ticktrim.bundle.manifest import version_of
 from ticktrim.bundle.store import read_bundle, write_bundle
@@ -84,22 +84,19 @@ def swaps(case, count):
 
     def p99s(times_us):
         before, after = (np.percentile(times_us[part], 99) for part in (steady, during))
-        return f"{format_us(before)}, {format_us(after)}: {after / before:.2f}×", after / before
+        return f"{format_us(before)}, {format_us(after)}: {after / before:.2f}×"
 
-    (latency, ratio), (round_trip, _) = p99s(traffic.latency_us), p99s(traffic.round_trip_us)
     rows = [
-        ("swaps", f"{done:.0f} in {stop_s - start_s:.0f} s", "200", verdict(done >= 200)),
-        ("ticks lost, out of order or wrong", f"{wrong} of {traffic.sent:,}", "0", verdict(not wrong)),
+        ("swaps", f"{done:.0f} in {stop_s - start_s:.0f} s"),
+        ("ticks lost, out of order or wrong", f"{wrong} of {traffic.sent:,}"),
         (
             "resident memory after 10 swaps, at its highest after any, and at the end",
             f"{memory_mb[9]:.0f}, {max(memory_mb[9:]):.0f}, {memory_mb[-1]:.0f} MB: {growth:+.1%}",
-            "within 10%",
-            verdict(growth <= 0.1),
         ),
-        ("tick-latency p99, steady and during swaps", latency, "within 2×", verdict(ratio <= 2)),
-        ("round-trip p99, steady and during swaps", round_trip, "", ""),
+        ("tick-latency p99, steady and during swaps", p99s(traffic.latency_us)),
+        ("round-trip p99, steady and during swaps", p99s(traffic.round_trip_us)),
     ]
-    publish("operations.md", "drift-swaps", table(("", "measured", "target", ""), rows))
+    publish("benchmarks.md", "drift-swaps", table(HEADER, rows))
 
 
 def _wrong(traffic, message, rungs, bundle):

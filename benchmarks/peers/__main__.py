@@ -1,4 +1,4 @@
-"""ticktrim against its peers. `make bench` installs them, runs this, and so writes docs/performance.md."""
+"""ticktrim against its peers. `make bench` installs them, runs this, and so writes docs/benchmarks.md."""
 
 import argparse
 import os
@@ -30,7 +30,7 @@ def main() -> None:
     trial = options.models or scale < 1
 
     def show(name: str, text: str) -> None:
-        print(f"\n{name}\n{text}", flush=True) if trial else publish("performance.md", name, text)
+        print(f"\n{name}\n{text}", flush=True) if trial else publish("benchmarks.md", name, text)
 
     chosen = [cases.case(name) for name in options.models or cases.MODELS]
     if "bundles" in parts:
@@ -45,9 +45,9 @@ def main() -> None:
             results[case.name] = round_trips.measure(case, scale)
             print(tables.servers({case.name: results[case.name]}), f"\n({monotonic() - began_s:.0f} s)\n", flush=True)
         show("machine", _machine())
-        for make in (tables.targets, tables.servers, tables.effects, tables.losses):
+        for make in (tables.servers, tables.losses):
             show(make.__name__, make(results))
-        chart.draw(results, (cases.CACHE if trial else DOCS) / "round-trips.png")
+        chart.draw(results, (cases.CACHE if trial else DOCS / "img") / "round-trips.png")
     if "in-process" in parts:
         show("in-process", tables.in_process({case.name: in_process.measure(case, scale) for case in chosen}))
     if "clients" in parts:

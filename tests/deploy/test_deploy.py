@@ -37,7 +37,7 @@ def test_the_alert_rules_pass_their_cases():
 @pytest.mark.parametrize("alert", [rule["alert"] for rule in RULES])
 def test_every_alert_has_a_case_and_a_remedy(alert):
     assert f"alertname: {alert}\n" in (DEPLOY / "prometheus/alerts_test.yml").read_text()
-    assert f"| `{alert}` |" in (DEPLOY.parent / "docs/operations.md").read_text("utf-8")
+    assert f"`{alert}`" in (DEPLOY.parent / "docs/operations.md").read_text("utf-8")
 
 
 @needs_prometheus

@@ -1,6 +1,7 @@
 """Typed layers back to ONNX, in the forms that stock onnxruntime runs fastest on one window."""
 
 from collections.abc import Iterable
+from typing import assert_never
 
 import numpy as np
 import onnx
@@ -73,20 +74,46 @@ def emit_layers(
     planar = _planar(list(by_name.values()), given)
     finals: dict[tuple[str, int], Tensor] = {}  # the step that a recurrent layer ends on comes for free
     for layer in by_name.values():
-        inputs, source = [values[name] for name in layer.inputs], by_name.get(layer.inputs[0])
-        shape = layer.shape(*(x.shape for x in inputs))
+        inputs = [values[name] for name in layer.inputs]
+        x = inputs[0]
+        shape = layer.shape(*(each.shape for each in inputs))
         match layer:
             case Conv():
-                value = products.conv(out, layer, inputs[0], layer.name in planar)
+                value = products.conv(out, layer, x, layer.name in planar)
             case Recurrent():
-                value, final = products.recurrent(out, layer, *inputs)
+                value, final = products.recurrent(out, layer, x)
                 finals[layer.name, 0 if layer.reverse else shape.steps - 1] = final
-            case Crop() if shape.steps == 1 and (layer.inputs[0], layer.start) in finals:
-                value = finals[layer.inputs[0], layer.start]
-            case Affine() if isinstance(source, Normalize) and uses.count(source.name) == 1 and layer.per_channel:
-                value = _normalize(out, source, values[source.inputs[0]], layer)
+            case Attention():
+                value = products.attention(out, layer, *inputs)
+            case Crop():
+                last_state = finals.get((layer.inputs[0], layer.start)) if shape.steps == 1 else None
+                value = last_state or _crop(out, layer, x)
+            case Affine():
+                source = by_name.get(layer.inputs[0])
+                if isinstance(source, Normalize) and uses.count(source.name) == 1 and layer.per_channel:
+                    value = _normalize(out, source, values[source.inputs[0]], layer)  # one LayerNormalization
+                else:
+                    value = _affine(out, layer, out.real(x))
+            case Select():
+                value = _select(out, layer, x)
+            case Activation():
+                value = _activation(out, layer, x)
+            case Pool():
+                value = _pool(out, layer, out.real(x))
+            case Softmax():
+                value = out.apply("LogSoftmax" if layer.log else "Softmax", _channels_last(out, x), axis=-1)
+            case Normalize():
+                value = _normalize(out, layer, x)
+            case Combine():
+                value = _combine(out, layer, [out.real(each) for each in inputs])
+            case Concat():
+                value = _concat(out, inputs)
+            case Cast():
+                value = out.apply("Cast", x, to=onnx.TensorProto.FLOAT)._replace(dtype=np.float32)
+            case Opaque():
+                value = _opaque(out, layer, [out.arranged(out.real(each), PLAIN) for each in inputs])
             case _:
-                value = _layer(out, layer, inputs)
+                assert_never(layer)
         values[layer.name] = value._replace(shape=shape)
     return values
 
@@ -103,37 +130,15 @@ def _planar(layers: list[Layer], given: dict[str, Tensor]) -> set[str]:
     return names
 
 
-def _layer(out: Builder, layer: Layer, inputs: list[Tensor]) -> Tensor:
-    x = inputs[0]
-    match layer:
-        case Attention():
-            return products.attention(out, layer, *inputs)
-        case Crop():
-            x = out.apart(x, "s")
-            return out.apply("Slice", x, [layer.start], [layer.stop], [_axis(x, "s")], [layer.stride])
-        case Select():
-            return _select(out, layer, x)
-        case Activation():
-            return _activation(out, layer, x)
-        case Pool():
-            return _pool(out, layer, out.real(x))
-        case Affine():
-            return _affine(out, layer, out.real(x))
-        case Softmax():
-            return out.apply("LogSoftmax" if layer.log else "Softmax", _channels_last(out, x), axis=-1)
-        case Normalize():
-            return _normalize(out, layer, x)
-        case Combine():
-            return _combine(out, layer, [out.real(x) for x in inputs])
-        case Concat():
-            first = out.apart(out.real(x), "c")
-            others = [out.arranged(out.real(x), first.axes).name for x in inputs[1:]]
-            return out.apply("Concat", first, *others, axis=_axis(first, "c"))
-        case Cast():
-            return out.apply("Cast", x, to=onnx.TensorProto.FLOAT)._replace(dtype=np.float32)
-        case Opaque():
-            return _opaque(out, layer, [out.arranged(out.real(x), PLAIN) for x in inputs])
-    raise TypeError(f"cannot emit {type(layer).__name__}")
+def _crop(out: Builder, layer: Crop, x: Tensor) -> Tensor:
+    x = out.apart(x, "s")
+    return out.apply("Slice", x, [layer.start], [layer.stop], [_axis(x, "s")], [layer.stride])
+
+
+def _concat(out: Builder, inputs: list[Tensor]) -> Tensor:
+    first = out.apart(out.real(inputs[0]), "c")
+    others = [out.arranged(out.real(x), first.axes).name for x in inputs[1:]]
+    return out.apply("Concat", first, *others, axis=_axis(first, "c"))
 
 
 def _axis(x: Tensor, letter: str) -> int:

@@ -4,11 +4,21 @@ Every value loses its oldest steps and keeps its newest where they were, so a st
 before and after. A kernel that no longer fits loses its oldest taps.
 """
 
+import math
 from dataclasses import replace
+from typing import NamedTuple, assert_never
 
-from ticktrim.graph.layers import Attention, Conv, Crop, Layer, Opaque, Pool
+from ticktrim.graph.dependence import AllSteps, CopiedSteps, QueriedSteps, RunningSteps, SameStep, SlidingSteps
+from ticktrim.graph.layers import Crop, Layer
 from ticktrim.graph.network import INPUT, Network
-from ticktrim.graph.trim import with_steps
+
+
+class _Shortened(NamedTuple):
+    """A layer without its oldest steps. Steps are numbered as in the full network."""
+
+    layer: Layer
+    start: int  # the oldest step that it still makes
+    read_starts: list[int]  # the oldest step that it reads of each input
 
 
 def shorten(network: Network, history: int) -> Network | None:
@@ -19,6 +29,7 @@ def shorten(network: Network, history: int) -> Network | None:
     starts = {INPUT: network.signature.window - history}  # by value, its oldest step that is left
 
     def fetch(name: str, start: int) -> str:
+        """A value that holds the steps of `name` from `start` on."""
         offset = 0 if name == INPUT else starts[name]  # the window itself still arrives whole
         if start == offset:
             return name
@@ -26,50 +37,59 @@ def shorten(network: Network, history: int) -> Network | None:
         return layers.setdefault(crop.name, crop).name
 
     for layer in network.layers:
-        result = _advance(layer, [starts[name] for name in layer.inputs], network)
-        if result is None:
+        short = _shorten_layer(layer, [starts[name] for name in layer.inputs], network)
+        if short is None:
             return None
-        layer, starts[layer.name], reads = result
-        layers[layer.name] = replace(layer, inputs=tuple(map(fetch, layer.inputs, reads)))
+        starts[layer.name] = short.start
+        inputs = tuple(map(fetch, layer.inputs, short.read_starts))
+        layers[layer.name] = replace(short.layer, inputs=inputs)
     return network.with_layers(layers.values()) if starts[network.output] == 0 else None
 
 
-def _advance(layer: Layer, starts: list[int], network: Network) -> tuple[Layer, int, list[int]] | None:
-    """The layer given inputs that begin at `starts`, its own first step, and where it reads each input from."""
+def _shorten_layer(layer: Layer, starts: list[int], network: Network) -> _Shortened | None:
+    """The layer for inputs that begin at `starts`, or None if it cannot do without their earlier steps."""
     steps = network.shapes[layer.name].steps
     lengths = [network.shapes[name].steps for name in layer.inputs]
-    match layer:
-        case Opaque():
-            return None if any(starts) else (layer, 0, starts)
-        case Conv() | Pool():
-            return _advance_span(layer, starts[0], steps, lengths[0])
-        case Crop():
-            left = [step for step in range(layer.start, layer.stop, layer.stride) if step >= starts[0]]
-            if not left and layer.name in network.doubles:  # a feature step's look-back is not negotiable
+    match rule := layer.steps_read():
+        case SameStep():
+            start = max(starts)
+            layer = rule.for_steps(range(start, steps)) if rule.for_steps else layer
+            return _Shortened(layer, start, [start if length > 1 else 0 for length in lengths])
+        case SlidingSteps():
+            return _shorten_sliding(layer, rule, starts[0], lengths[0])
+        case CopiedSteps():
+            left = [step for step in rule.steps if step >= starts[0]]
+            if not left and layer.name in network.doubles:  # a feature step must see the very ticks that it names
                 return None
-            left = left or starts  # "the oldest step", as a reversed layer's last state is
-            crop = replace(layer, start=left[0] - starts[0], stop=left[-1] + 1 - starts[0])
-            return crop, steps - len(left), starts
-        case Attention():
-            keys = max(starts[1:])
-            layer = with_steps(layer, range(starts[0], steps), range(keys, lengths[1]))
-            return layer, starts[0], [starts[0], keys, keys]
-    start = max(starts)
-    return with_steps(layer, range(start, steps)), start, [start if length > 1 else 0 for length in lengths]
+            left = left or [starts[0]]  # it meant "the oldest step", as a reversed layer's last state does
+            crop = Crop(layer.name, layer.inputs, left[0] - starts[0], left[-1] + 1 - starts[0], rule.steps.step)
+            return _Shortened(crop, steps - len(left), starts)
+        case RunningSteps():
+            return _Shortened(layer, starts[0], starts)
+        case QueriedSteps():
+            first_query = starts[0]
+            first_key = max(starts[1:])
+            layer = rule.for_steps(range(first_query, steps), range(first_key, lengths[1]))
+            return _Shortened(layer, first_query, [first_query, first_key, first_key])
+        case AllSteps():
+            return None if any(starts) else _Shortened(layer, 0, starts)
+        case _:
+            assert_never(rule)
 
 
-def _advance_span(layer: Conv | Pool, start: int, steps: int, length: int) -> tuple[Layer, int, list[int]] | None:
-    span = layer.time
-    first = -(-start // span.stride)
+def _shorten_sliding(layer: Layer, rule: SlidingSteps, start: int, length: int) -> _Shortened | None:
+    """`start` is the oldest step left of an input that had `length`."""
+    span = rule.span
+    steps = span.length(length)
+    first = math.ceil(start / span.stride)
     if first < steps and first * span.stride < length:
-        return layer, first, [first * span.stride]
-    oldest_tap = (steps - 1) * span.stride - span.before
-    taps = [tap for tap in range(oldest_tap, oldest_tap + span.reach, span.dilation) if tap >= start]
+        return _Shortened(layer, first, [first * span.stride])
+
+    # The kernel no longer fits. It makes only its newest step, from those taps that are left.
+    taps = [tap for tap in span.positions(length)[-1].tolist() if tap >= start]
     if not taps or taps[0] >= length:
         return None
-    span = span._replace(taps=len(taps), before=0, after=max(0, taps[-1] + 1 - length), stride=length)
-    if span._replace(stride=1).length(length - taps[0]) == 1:
-        span = span._replace(stride=1)
-    if isinstance(layer, Conv):
-        layer = replace(layer, weight=layer.weight[-len(taps) :])
-    return replace(layer, time=span), steps - 1, [taps[0]]
+    span = span._replace(taps=len(taps), stride=1, before=0, after=max(0, taps[-1] + 1 - length))
+    if span.length(length - taps[0]) != 1:
+        span = span._replace(stride=length)  # too long a stride for any second step
+    return _Shortened(rule.with_span(span), steps - 1, [taps[0]])

@@ -3,18 +3,41 @@
 Every value has one layout, (steps, width, channels): `steps` runs over time, oldest first, `width` across
 the book for two-dimensional convolutions, and `channels` is innermost. A plain vector is (1, 1, channels).
 The batch is implicit. A layer writes one value, which carries the layer's name.
+
+To add a kind, subclass `BaseLayer` and add it to `Layer`. Trimming, history, ties and surgery follow from its
+methods, and mypy names each back end that still lacks a case for it.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
+
+from ticktrim.graph.dependence import (
+    AllSteps,
+    ChannelTies,
+    CopiedChannels,
+    CopiedSteps,
+    FixedChannels,
+    HeadChannels,
+    JoinedChannels,
+    NewChannels,
+    QueriedSteps,
+    RunningSteps,
+    SameChannels,
+    SameStep,
+    SlidingSteps,
+    StepsRead,
+)
 
 if TYPE_CHECKING:
     import onnx
 
 
 class Shape(NamedTuple):
+    """The size of one value, for one window."""
+
     steps: int
     width: int
     channels: int
@@ -31,6 +54,7 @@ class Span(NamedTuple):
 
     @property
     def reach(self) -> int:
+        """How many input positions lie from the first tap to the last."""
         return (self.taps - 1) * self.dilation + 1
 
     @property
@@ -38,7 +62,13 @@ class Span(NamedTuple):
         return bool(self.before or self.after)
 
     def length(self, size: int) -> int:
+        """How many outputs an input of `size` positions gives."""
         return (size + self.before + self.after - self.reach) // self.stride + 1
+
+    def positions(self, size: int) -> np.ndarray:
+        """(outputs, taps): the input position that each tap reads. Those outside range(size) are padding."""
+        first_taps = np.arange(self.length(size)) * self.stride - self.before
+        return first_taps[:, None] + np.arange(self.taps) * self.dilation
 
 
 _POINT = Span()
@@ -60,16 +90,48 @@ class Int8:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class BaseLayer(ABC):
+    """What every kind of layer must say about itself. There are no defaults: a wrong guess is a wrong signal."""
+
     name: str
     inputs: tuple[str, ...]
 
+    @abstractmethod
     def shape(self, *inputs: Shape) -> Shape:
-        return inputs[0]
+        """The shape of its value, given those of its inputs."""
+
+    @abstractmethod
+    def steps_read(self) -> StepsRead:
+        """Which steps of its inputs each of its own steps depends on."""
+
+    @abstractmethod
+    def channel_ties(self) -> ChannelTies:
+        """Which of its own and its inputs' channels can only be removed together."""
+
+    @abstractmethod
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        """The layer for only the channels that are True in these masks of its first input and its output."""
 
 
 @dataclass(frozen=True, eq=False)
-class Conv(Layer):
+class _PerChannel(BaseLayer):
+    """The kinds that keep each step and channel in its place, and store nothing for either."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return max(inputs)  # inputs differ only where one has a single step
+
+    def steps_read(self) -> StepsRead:
+        return SameStep()
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(BaseLayer):
     """Every linear map, zero-padded. A per-tick dense layer has one tap; one after a flatten has them all."""
 
     weight: np.ndarray  # (time taps, width taps, input channels, output channels)
@@ -78,20 +140,37 @@ class Conv(Layer):
     across: Span = _POINT
     depthwise: bool = False  # then weight is (time taps, width taps, 1, channels)
     int8: Int8 | None = None
+    unit_kind: Literal["neurons", "filters"] = "neurons"  # filters, if the model had it as a convolution
 
     @property
     def only_pads(self) -> bool:
         """Zero padding on its own is a depthwise convolution by 1."""
-        plain = self.depthwise and self.int8 is None and self.time[:2] == self.across[:2] == (1, 1)
-        return plain and bool((self.weight == 1).all()) and not self.bias.any()
+        pointwise = all(span.taps == span.stride == 1 for span in (self.time, self.across))
+        if not (pointwise and self.depthwise and self.int8 is None):
+            return False
+        return bool((self.weight == 1).all()) and not self.bias.any()
 
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(self.time.length(inputs[0].steps), self.across.length(inputs[0].width), len(self.bias))
 
+    def steps_read(self) -> StepsRead:
+        return SlidingSteps(self.time, self._with_span)
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels() if self.depthwise else NewChannels(self.unit_kind)
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        weight = self.weight if self.depthwise else self.weight[:, :, reads]
+        return replace(self, weight=weight[..., writes], bias=self.bias[writes])
+
+    def _with_span(self, time: Span) -> Self:
+        weight = self.weight if time.taps == self.time.taps else self.weight[-time.taps :]
+        return replace(self, time=time, weight=weight)
+
 
 @dataclass(frozen=True, eq=False)
-class Pool(Layer):
-    """Padding never wins a maximum, and counts in a mean only with `count_padding`."""
+class Pool(BaseLayer):
+    """A sliding maximum or mean. Padding never wins a maximum, and counts in a mean only with `count_padding`."""
 
     kind: Literal["max", "mean"]
     time: Span = _POINT
@@ -102,9 +181,18 @@ class Pool(Layer):
         steps, width, channels = inputs[0]
         return Shape(self.time.length(steps), self.across.length(width), channels)
 
+    def steps_read(self) -> StepsRead:
+        return SlidingSteps(self.time, lambda time: replace(self, time=time))
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
+
 
 @dataclass(frozen=True, eq=False)
-class Affine(Layer):
+class Affine(BaseLayer):
     """x × scale + shift: BatchNorm, constant arithmetic, position embeddings."""
 
     scale: np.ndarray  # both are (1 or steps, 1 or width, channels)
@@ -112,7 +200,25 @@ class Affine(Layer):
 
     @property
     def per_channel(self) -> bool:
+        """Whether it is the same at every step and all across the width."""
         return self.scale.shape[:2] == self.shift.shape[:2] == (1, 1)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+    def steps_read(self) -> StepsRead:
+        return SameStep(self._for_steps)
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return replace(self, scale=self.scale[..., writes], shift=self.shift[..., writes])
+
+    def _for_steps(self, steps: range) -> Self:
+        scale = self.scale[steps] if len(self.scale) > 1 else self.scale
+        shift = self.shift[steps] if len(self.shift) > 1 else self.shift
+        return replace(self, scale=scale, shift=shift)
 
 
 Function = Literal[
@@ -122,46 +228,65 @@ Function = Literal[
 
 
 @dataclass(frozen=True, eq=False)
-class Activation(Layer):
+class Activation(_PerChannel):
+    """One function of each number."""
+
     function: Function
     alpha: float = 0.0  # the slope of leaky_relu, the scale of elu, the floor of clip
     beta: float = 0.0  # the ceiling of clip
 
 
 @dataclass(frozen=True, eq=False)
-class Softmax(Layer):
-    """Over channels."""
+class Softmax(_PerChannel):
+    """Softmax over channels. They share one sum of 1, so none may be removed."""
 
     log: bool = False
 
+    def channel_ties(self) -> ChannelTies:
+        return FixedChannels()
+
 
 @dataclass(frozen=True, eq=False)
-class Normalize(Layer):
-    """Zero mean and unit variance over channels. LayerNorm is this and an `Affine`."""
+class Normalize(_PerChannel):
+    """Zero mean and unit variance over channels. LayerNorm is this and an `Affine`.
+
+    Removing channels shifts the mean and variance a little, which refitting makes up for.
+    """
 
     epsilon: float
 
 
 @dataclass(frozen=True, eq=False)
-class Combine(Layer):
+class Combine(_PerChannel):
     """Two values of one width and channel count, element by element. A single step meets every step."""
 
     operation: Literal["add", "sub", "mul", "div", "min", "max"]
 
-    def shape(self, *inputs: Shape) -> Shape:
-        return max(inputs)
+
+@dataclass(frozen=True, eq=False)
+class Cast(_PerChannel):
+    """float64 to float32: the end of a feature step. Compression leaves everything before it alone."""
 
 
 @dataclass(frozen=True, eq=False)
-class Concat(Layer):
-    """Along channels."""
+class Concat(BaseLayer):
+    """Joins values along channels."""
 
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]._replace(channels=sum(shape.channels for shape in inputs))
 
+    def steps_read(self) -> StepsRead:
+        return SameStep()
+
+    def channel_ties(self) -> ChannelTies:
+        return JoinedChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
+
 
 @dataclass(frozen=True, eq=False)
-class Select(Layer):
+class Select(BaseLayer):
     """Picks, repeats or rearranges numbers within each step."""
 
     index: np.ndarray  # (width, channels) of positions in the input's flattened step
@@ -174,9 +299,20 @@ class Select(Layer):
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(inputs[0].steps, *self.index.shape)
 
+    def steps_read(self) -> StepsRead:
+        return SameStep()
+
+    def channel_ties(self) -> ChannelTies:
+        return CopiedChannels(self.index)
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        position, channel = np.divmod(self.index[:, writes], len(reads))
+        renumbered = np.cumsum(reads) - 1
+        return replace(self, index=position * reads.sum() + renumbered[channel])
+
 
 @dataclass(frozen=True, eq=False)
-class Crop(Layer):
+class Crop(BaseLayer):
     """Keeps the steps [start:stop:stride], with 0 <= start < stop <= steps."""
 
     start: int
@@ -184,11 +320,20 @@ class Crop(Layer):
     stride: int = 1
 
     def shape(self, *inputs: Shape) -> Shape:
-        return inputs[0]._replace(steps=len(range(self.start, self.stop, self.stride)))
+        return inputs[0]._replace(steps=len(self.steps_read().steps))
+
+    def steps_read(self) -> CopiedSteps:
+        return CopiedSteps(range(self.start, self.stop, self.stride))
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
 
 
 @dataclass(frozen=True, eq=False)
-class Recurrent(Layer):
+class Recurrent(BaseLayer):
     """One direction of an LSTM or GRU over a width-1 value, from a zero state, with every step's output.
 
     Gates are in ONNX's order: input, output, forget, cell for an LSTM; update, reset, hidden for a GRU.
@@ -207,9 +352,24 @@ class Recurrent(Layer):
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(inputs[0].steps, 1, len(self.recurrence))
 
+    def steps_read(self) -> StepsRead:
+        return RunningSteps(self.reverse)
+
+    def channel_ties(self) -> ChannelTies:
+        return NewChannels("units")
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return replace(
+            self,
+            weight=self.weight[reads][..., writes],
+            recurrence=self.recurrence[writes][..., writes],
+            bias=self.bias[:, writes],
+            recurrence_bias=self.recurrence_bias[:, writes],
+        )
+
 
 @dataclass(frozen=True, eq=False)
-class Attention(Layer):
+class Attention(BaseLayer):
     """softmax(scale × q·kᵀ + mask)·v over steps. Inputs are q, k and v, of width 1, head after head."""
 
     heads: int
@@ -219,14 +379,22 @@ class Attention(Layer):
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(inputs[0].steps, 1, inputs[2].channels)
 
+    def steps_read(self) -> StepsRead:
+        return QueriedSteps(self._for_steps)
+
+    def channel_ties(self) -> ChannelTies:
+        return HeadChannels(self.heads)
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        head_stays = writes.reshape(self.heads, -1)[:, 0]
+        return replace(self, heads=int(head_stays.sum()))
+
+    def _for_steps(self, queries: range, keys: range) -> Self:
+        return self if self.mask is None else replace(self, mask=self.mask[np.ix_(queries, keys)])
+
 
 @dataclass(frozen=True, eq=False)
-class Cast(Layer):
-    """float64 to float32: the end of a feature step. Compression leaves everything before it alone."""
-
-
-@dataclass(frozen=True, eq=False)
-class Opaque(Layer):
+class Opaque(BaseLayer):
     """Operators that ticktrim runs but does not understand. Channels that touch it stay."""
 
     model: "onnx.ModelProto"  # reads and writes (1, steps, width, channels), inputs in order
@@ -236,3 +404,24 @@ class Opaque(Layer):
 
     def shape(self, *inputs: Shape) -> Shape:
         return self.output
+
+    def steps_read(self) -> StepsRead:
+        return AllSteps()
+
+    def channel_ties(self) -> ChannelTies:
+        return FixedChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
+
+
+# A closed set, so that a `match` over layers can end in `assert_never`.
+Layer = (
+    Conv | Pool | Affine | Activation | Softmax | Normalize | Combine | Cast | Concat | Select | Crop | Recurrent
+    | Attention | Opaque
+)  # fmt: skip
+
+
+def int8_of(layer: Layer) -> Int8 | None:
+    """How the layer's products are quantized, if it has any and they are."""
+    return layer.int8 if isinstance(layer, Conv | Recurrent) else None

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ticktrim.graph.agreement import agrees, probe_windows
 from ticktrim.graph.execute import signals
 from ticktrim.graph.layers import Activation, Combine, Conv, Crop, Layer, Opaque, Recurrent, Shape
 from ticktrim.graph.lowering import attention, elementwise, layout, quantized, recurrent, sliding
@@ -115,6 +116,8 @@ def _finished(network: Network, labels: Mapping[str, str]) -> Network:
             name = f"{stem}{counts[stem]}" if f"{stem}{counts[stem]}" not in given.values() else None
         names[layer.name] = name
         layer = replace(layer, name=name, inputs=tuple(names[each] for each in layer.inputs))
+        if isinstance(layer, Conv) and stem == "conv":
+            layer = replace(layer, unit_kind="filters")
         layers.append(walls.with_batching(layer) if isinstance(layer, Opaque) else layer)
     return network.with_layers(layers)
 
@@ -134,13 +137,6 @@ def _stem(layer: Layer, network: Network) -> str:
     return type(layer).__name__.lower()
 
 
-def probe_windows(signature: Signature) -> np.ndarray:
-    """A few random windows to compare two forms of a model on: two each of standard, small and positive numbers."""
-    rng, shape = np.random.default_rng(0), (2, signature.window, signature.features)
-    kinds = [rng.normal(size=shape), rng.normal(0, 0.2, shape), rng.uniform(1, 2, shape)]
-    return np.concatenate(kinds).astype(signature.dtype)
-
-
 def _check(network: Network, reference: ort.InferenceSession) -> None:
     """Compares signals on random windows, allowing for what rounding alone does to the model."""
     signature, rng = network.signature, np.random.default_rng(1)
@@ -152,11 +148,9 @@ def _check(network: Network, reference: ort.InferenceSession) -> None:
         batch = signature.arrange(window[None].repeat(rows, axis=0)).astype(signature.dtype, order="C")
         return reference.run(None, {signature.input_name: batch})[0][0]
 
-    # One int8 rounding that falls the other way moves the signal by far more than float error does.
-    tolerance = 3e-2 if any(getattr(layer, "int8", None) for layer in network.layers) else 1e-4
     for window, other, ours in zip(windows, nudged, signals(network, windows), strict=True):
         theirs, beside = run(window), run(other)
         if np.isfinite(theirs).all() and np.isfinite(beside).all():
-            allowed = tolerance * np.abs(theirs).max() + 1e-6 + 20 * np.abs(theirs - beside).max()
-            if not np.abs(ours - theirs).max() <= allowed:
+            slack = 20 * np.abs(theirs - beside).max()
+            if not agrees(ours, theirs, int8=network.has_int8, slack=slack):
                 raise Unsupported("its typed layers gave other signals than onnxruntime")

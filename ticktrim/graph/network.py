@@ -4,10 +4,15 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ticktrim.graph.layers import Cast, Layer, Shape
+from ticktrim.graph.layers import Cast, Layer, Shape, int8_of
 from ticktrim.graph.signature import Signature
 
 INPUT = "input"  # the window, (T, 1, features), whatever the ONNX input's name and layout
+
+
+def is_double(layer: Layer, doubles: Collection[str]) -> bool:
+    """Whether the layer's value is float64, given the earlier values that are. Only a `Cast` narrows."""
+    return not isinstance(layer, Cast) and any(name in doubles for name in layer.inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,7 @@ class Network:
 
     @cached_property
     def readers(self) -> dict[str, list[Layer]]:
+        """By value, the layers that read it."""
         readers: dict[str, list[Layer]] = {name: [] for name in (INPUT, *self.by_name)}
         for layer in self.layers:
             for name in dict.fromkeys(layer.inputs):
@@ -45,9 +51,13 @@ class Network:
         """The float64 values: the feature step, up to but without its cast."""
         names = {INPUT} if self.signature.dtype == "float64" else set()
         for layer in self.layers:
-            if not isinstance(layer, Cast) and names.intersection(layer.inputs):
+            if is_double(layer, names):
                 names.add(layer.name)
         return frozenset(names)
+
+    @property
+    def has_int8(self) -> bool:
+        return any(int8_of(layer) for layer in self.layers)
 
     def needed(self, wanted: Iterable[str], given: Collection[str] = ()) -> tuple[Layer, ...]:
         """The layers that compute `wanted` from the input and the values in `given`, in order."""

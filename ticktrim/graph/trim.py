@@ -6,35 +6,39 @@ strided ones, and a last transformer block answers one query.
 
 from dataclasses import replace
 from math import gcd
+from typing import NamedTuple, assert_never
 
-from ticktrim.graph.layers import Affine, Attention, Combine, Conv, Crop, Layer, Opaque, Pool, Recurrent
+from ticktrim.graph.dependence import AllSteps, CopiedSteps, QueriedSteps, RunningSteps, SameStep, SlidingSteps
+from ticktrim.graph.layers import Crop, Layer
 from ticktrim.graph.network import INPUT, Network
 
 
-def trim(network: Network) -> Network:
-    wanted = {network.output: [range(network.shapes[network.output].steps)]}
-    rewritten = []
-    for layer in reversed(network.needed([network.output])):
-        layer, makes, reads = _restrict(layer, _hull(wanted[layer.name]), network)
-        rewritten.append((layer, makes, reads))
-        for name, steps in zip(layer.inputs, reads, strict=True):
-            wanted.setdefault(name, []).append(steps)
+class _Restricted(NamedTuple):
+    """A layer cut down to some of its steps. Steps are numbered as in the untrimmed network."""
 
+    layer: Layer
+    makes: range
+    reads: list[range]  # for each input
+
+
+def trim(network: Network) -> Network:
     layers: dict[str, Layer] = {}
     held = {INPUT: (INPUT, range(network.signature.window))}  # by old value: the new one and its steps
 
     def fetch(name: str, steps: range) -> str:
+        """A new value that holds exactly these steps of an old one."""
         source, has = held[name]
         if steps == has:
             return source
-        start, last = has.index(steps[0]), has.index(steps[-1])
+        start = has.index(steps[0])
+        stop = has.index(steps[-1]) + 1
         stride = steps.step // has.step if len(steps) > 1 else 1
-        crop = Crop(f"{source}[{start}:{last + 1}:{stride}]", (source,), start, last + 1, stride)
+        crop = Crop(f"{source}[{start}:{stop}:{stride}]", (source,), start, stop, stride)
         return layers.setdefault(crop.name, crop).name
 
-    for layer, makes, reads in reversed(rewritten):
+    for layer, makes, reads in _restrict_all(network):
         inputs = tuple(map(fetch, layer.inputs, reads))
-        if isinstance(layer, Crop):
+        if isinstance(layer.steps_read(), CopiedSteps):  # `fetch` has made the copy
             held[layer.name] = inputs[0], makes
         else:
             layers[layer.name] = replace(layer, inputs=inputs)
@@ -42,53 +46,59 @@ def trim(network: Network) -> Network:
     return network.with_layers(layers.values())
 
 
-def with_steps(layer: Layer, steps: range, key_steps: range | None = None) -> Layer:
-    """The layer with its per-step constants cut down to the output steps in `steps`."""
-    if isinstance(layer, Affine):
-        scale, shift = (table[steps] if len(table) > 1 else table for table in (layer.scale, layer.shift))
-        return replace(layer, scale=scale, shift=shift)
-    if isinstance(layer, Attention) and layer.mask is not None:
-        return replace(layer, mask=layer.mask[steps][:, key_steps or slice(None)])
-    return layer
+def _restrict_all(network: Network) -> list[_Restricted]:
+    """Works back from the signal, cutting each layer down to what its readers want. In the network's order."""
+    wanted = {network.output: [range(network.shapes[network.output].steps)]}
+    backwards = []
+    for layer in reversed(network.needed([network.output])):
+        restricted = _restrict(layer, _hull(wanted[layer.name]), network)
+        backwards.append(restricted)
+        for name, steps in zip(layer.inputs, restricted.reads, strict=True):
+            wanted.setdefault(name, []).append(steps)
+    return backwards[::-1]
 
 
 def _hull(wanted: list[range]) -> range:
     """The sparsest evenly spaced steps that include all that is wanted."""
     steps = sorted(set().union(*wanted))
-    return range(steps[0], steps[-1] + 1, gcd(*(step - steps[0] for step in steps)) or 1)
+    spacing = gcd(*(step - steps[0] for step in steps)) or 1
+    return range(steps[0], steps[-1] + 1, spacing)
 
 
-def _restrict(layer: Layer, steps: range, network: Network) -> tuple[Layer, range, list[range]]:
-    """A layer that makes at least `steps`, the steps that it makes, and those that it reads of each input."""
+def _restrict(layer: Layer, steps: range, network: Network) -> _Restricted:
+    """A layer that makes at least `steps`."""
     whole = [range(network.shapes[name].steps) for name in layer.inputs]
-    match layer:
-        case Conv() | Pool():
-            return _restrict_span(layer, steps, whole[0])
-        case Crop():
-            kept = range(layer.start, layer.stop, layer.stride)
-            return layer, steps, [kept[steps.start : steps.stop : steps.step]]
-        case Recurrent():
-            run = whole[0][steps[0] :] if layer.reverse else whole[0][: steps[-1] + 1]
-            return layer, run, [run]
-        case Attention():
-            return with_steps(layer, steps), steps, [steps, *whole[1:]]
-        case Opaque():
-            return layer, range(layer.output.steps), whole
-        case Combine():
-            return layer, steps, [steps if len(each) > 1 else each for each in whole]
-    return with_steps(layer, steps), steps, [steps] * len(whole)
+    match rule := layer.steps_read():
+        case SameStep():
+            reads = [steps if len(each) > 1 else each for each in whole]
+            return _Restricted(rule.for_steps(steps) if rule.for_steps else layer, steps, reads)
+        case SlidingSteps():
+            return _restrict_sliding(layer, rule, steps, whole[0])
+        case CopiedSteps():
+            return _Restricted(layer, steps, [rule.steps[steps.start : steps.stop : steps.step]])
+        case RunningSteps():
+            run = whole[0][steps[0] :] if rule.reverse else whole[0][: steps[-1] + 1]
+            return _Restricted(layer, run, [run])
+        case QueriedSteps():
+            return _Restricted(rule.for_steps(steps, whole[1]), steps, [steps, *whole[1:]])
+        case AllSteps():
+            return _Restricted(layer, range(network.shapes[layer.name].steps), whole)
+        case _:
+            assert_never(rule)
 
 
-def _restrict_span(layer: Conv | Pool, steps: range, whole: range) -> tuple[Layer, range, list[range]]:
-    span = layer.time
-    hop = steps.step * span.stride if len(steps) > 1 else 0
+def _restrict_sliding(layer: Layer, rule: SlidingSteps, steps: range, whole: range) -> _Restricted:
+    """The kernel reads the sparsest even spacing that holds all its taps, with stride and dilation in that unit."""
+    span = rule.span
+    stride = steps.step * span.stride if len(steps) > 1 else 0
     dilation = span.dilation if span.taps > 1 else 0
-    grain = gcd(hop, dilation) or 1
-    first, last = (step * span.stride - span.before for step in (steps[0], steps[-1]))
-    touched = range(first, last + span.reach, grain)
-    before, after = sum(step < 0 for step in touched), sum(step >= len(whole) for step in touched)
+    spacing = gcd(stride, dilation) or 1
+    taps = span.positions(len(whole))
+    touched = range(taps[steps[0], 0], taps[steps[-1], -1] + 1, spacing)
+    before = sum(step < 0 for step in touched)
+    after = sum(step >= len(whole) for step in touched)
     reads = touched[before : len(touched) - after]
     if not reads:  # only padding is wanted
-        return layer, range(span.length(len(whole))), [whole]
-    span = span._replace(stride=hop // grain or 1, dilation=dilation // grain or 1, before=before, after=after)
-    return replace(layer, time=span), steps, [reads]
+        return _Restricted(layer, range(len(taps)), [whole])
+    span = span._replace(stride=stride // spacing or 1, dilation=dilation // spacing or 1, before=before, after=after)
+    return _Restricted(rule.with_span(span), steps, [reads])

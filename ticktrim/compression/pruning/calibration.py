@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ticktrim.compression.pruning.linear import Places, WeightLayer, matrix, patches, states_before
+from ticktrim.compression.pruning.linear import SamplePositions, WeightLayer, matrix, patches, states_before
 from ticktrim.compression.pruning.ties import mixes_channels
 from ticktrim.graph.execute import execute
 from ticktrim.graph.layers import Conv, Layer, Recurrent, Shape
@@ -16,7 +16,7 @@ _VALUE_BYTES = 96 << 20  # the largest value of a batch of calibration windows
 _RIDGE = 3e-4
 
 
-class Pass:
+class PartialForward:
     """Takes a batch of windows through a network in stages, holding only the values that are still needed."""
 
     def __init__(self, network: Network, windows: np.ndarray) -> None:
@@ -38,11 +38,14 @@ class Pass:
         return execute(self.network.replacing(layer), self.values, [layer.name])[0]
 
 
+Pass = PartialForward
+
+
 @dataclass(frozen=True, eq=False)
-class Record:
+class LayerSamples:
     """One dense layer at a sample of places."""
 
-    places: Places
+    places: SamplePositions
     inputs: np.ndarray | None  # (places, matrix inputs); None beyond MOST_INPUTS
     targets: np.ndarray  # (places, matrix outputs), before any activation
     states: np.ndarray | None  # a recurrent layer's outputs, (places, units)
@@ -62,7 +65,7 @@ def covariance(centred: np.ndarray) -> np.ndarray:
 
 
 def windows_that_fit(network: Network) -> int:
-    """How many calibration windows a `Pass` can hold."""
+    """How many calibration windows a `PartialForward` can hold."""
     return max(128, _VALUE_BYTES // (4 * max(int(np.prod(shape)) for shape in network.shapes.values())))
 
 
@@ -75,9 +78,9 @@ def weight_layers(network: Network) -> list[WeightLayer]:
     ]
 
 
-def gather(network: Network, windows: np.ndarray) -> dict[str, Record]:
+def gather(network: Network, windows: np.ndarray) -> dict[str, LayerSamples]:
     random = np.random.default_rng(0)
-    stages = Pass(network, windows)
+    stages = PartialForward(network, windows)
     records = {}
     for layer in weight_layers(network):
         full, value = matrix(layer), stages.reach(layer)
@@ -90,18 +93,18 @@ def gather(network: Network, windows: np.ndarray) -> dict[str, Record]:
             output = stages.values[layer.name] = stages.output(layer)
             inputs, states = recurrent_inputs(layer, value, output, places), places.of(output)
         targets = inputs @ full[:-1] + full[-1]
-        records[layer.name] = Record(places, inputs if len(full) <= MOST_INPUTS else None, targets, states)
+        records[layer.name] = LayerSamples(places, inputs if len(full) <= MOST_INPUTS else None, targets, states)
     return records
 
 
-def recurrent_inputs(layer: Recurrent, value: np.ndarray, output: np.ndarray, places: Places) -> np.ndarray:
+def recurrent_inputs(layer: Recurrent, value: np.ndarray, output: np.ndarray, places: SamplePositions) -> np.ndarray:
     return np.hstack([places.of(value), states_before(layer, output, places)])
 
 
-def _sample_places(random: np.random.Generator, windows: int, shape: Shape, count: int) -> Places:
+def _sample_places(random: np.random.Generator, windows: int, shape: Shape, count: int) -> SamplePositions:
     """Favours the newest steps: they matter most to the signal, and any history keeps them."""
     weights = np.broadcast_to(1 / (np.arange(shape.steps)[:, None] + 3), (windows, shape.steps, shape.width))
     if count >= weights.size:
-        return Places(*np.indices(weights.shape).reshape(3, -1))
+        return SamplePositions(*np.indices(weights.shape).reshape(3, -1))
     chosen = np.sort(np.argpartition(random.exponential(size=weights.shape) / weights, count, axis=None)[:count])
-    return Places(*np.unravel_index(chosen, weights.shape))
+    return SamplePositions(*np.unravel_index(chosen, weights.shape))

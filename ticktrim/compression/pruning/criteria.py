@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ticktrim.compression.pruning.calibration import Record, weight_layers
+from ticktrim.compression.pruning.calibration import LayerSamples, weight_layers
 from ticktrim.compression.pruning.linear import WeightLayer, matrix, per_input, per_output
 from ticktrim.compression.pruning.surgery import Masks
 from ticktrim.compression.pruning.ties import Group
@@ -55,7 +55,9 @@ class _Reader:
         self.weight[:, np.isin(self.makes, units)] = 0
 
 
-def order_by_reconstruction(network: Network, group: Group, records: dict[str, Record], masks: Masks) -> np.ndarray:
+def order_by_reconstruction(
+    network: Network, group: Group, records: dict[str, LayerSamples], masks: Masks
+) -> np.ndarray:
     """Greedily removes the unit that its readers can best do without. Only their outputs in `masks` count."""
     found = (_reader(layer, network, group, records[layer.name], masks) for layer in weight_layers(network))
     readers = [reader for reader in found if reader]
@@ -72,7 +74,7 @@ def order_by_reconstruction(network: Network, group: Group, records: dict[str, R
     return np.concatenate([*order, alive])
 
 
-def _reader(layer: WeightLayer, network: Network, group: Group, record: Record, masks: Masks) -> _Reader | None:
+def _reader(layer: WeightLayer, network: Network, group: Group, record: LayerSamples, masks: Masks) -> _Reader | None:
     reads, writes = (
         group.units.get(name, np.full(network.shapes[name].channels, -1)) for name in (layer.inputs[0], layer.name)
     )

@@ -10,15 +10,15 @@ from ticktrim.graph.layers import Conv, Recurrent
 WeightLayer = Conv | Recurrent
 
 
-class Places(NamedTuple):
+class SamplePositions(NamedTuple):
     """Points of a layer's output. Age counts steps back from the newest, so it survives a shorter history."""
 
     window: np.ndarray
     age: np.ndarray
     across: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> "Places":
-        return Places(*(axis[chosen] for axis in self))
+    def where(self, chosen: np.ndarray) -> "SamplePositions":
+        return SamplePositions(*(axis[chosen] for axis in self))
 
     def of(self, value: np.ndarray) -> np.ndarray:
         return value[self.window, -1 - self.age, self.across]
@@ -82,7 +82,7 @@ def per_output(layer: WeightLayer, writes: np.ndarray) -> np.ndarray:
     return writes if isinstance(layer, Conv) else np.tile(writes, 4)
 
 
-def patches(layer: Conv, value: np.ndarray, places: Places) -> np.ndarray:
+def patches(layer: Conv, value: np.ndarray, places: SamplePositions) -> np.ndarray:
     """What the convolution multiplies at each place, (places, inputs)."""
     _, steps, width, _ = value.shape
     time, across = layer.time, layer.across
@@ -95,7 +95,7 @@ def patches(layer: Conv, value: np.ndarray, places: Places) -> np.ndarray:
     return found.reshape(len(found), -1)
 
 
-def states_before(layer: Recurrent, output: np.ndarray, places: Places) -> np.ndarray:
+def states_before(layer: Recurrent, output: np.ndarray, places: SamplePositions) -> np.ndarray:
     """The state that each place's step started from, (places, units)."""
     steps = output.shape[1]
     age = places.age + (-1 if layer.reverse else 1)

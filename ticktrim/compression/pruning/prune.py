@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ticktrim.compression.pruning.calibration import Record, gather, windows_that_fit
+from ticktrim.compression.pruning.calibration import LayerSamples, gather, windows_that_fit
 from ticktrim.compression.pruning.criteria import Criterion, order_by_l1, order_by_reconstruction
 from ticktrim.compression.pruning.refit import refit, refit_readers
 from ticktrim.compression.pruning.surgery import Masks, masks_for, remove_channels
@@ -31,7 +31,7 @@ class Pruner:
         self._orders: dict[str, np.ndarray] = {}
 
     @cached_property
-    def records(self) -> dict[str, Record]:
+    def records(self) -> dict[str, LayerSamples]:
         return gather(self.dense, self.windows)
 
     @property
@@ -42,10 +42,12 @@ class Pruner:
     def allows_history(self, history: int) -> bool:
         return shorten(self.dense, history) is not None
 
-    def sketch(self, widths: Widths) -> Network:
+    def unfitted(self, widths: Widths) -> Network:
         """The right shapes with unfitted weights: enough to time."""
         kept = {group: np.arange(widths[name]) for name, group in self.groups.items() if name in widths}
         return trim(self._cut(masks_for(self.dense, kept), widths))
+
+    sketch = unfitted
 
     def prune_one(self, name: str, width: int) -> Network:
         """One group cut and its readers refitted. Layers that this leaves alone are the dense ones themselves."""

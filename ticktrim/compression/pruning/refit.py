@@ -4,8 +4,8 @@ import numpy as np
 
 from ticktrim.compression.pruning.calibration import (
     MOST_INPUTS,
-    Pass,
-    Record,
+    LayerSamples,
+    PartialForward,
     covariance,
     recurrent_inputs,
     weight_layers,
@@ -18,7 +18,7 @@ from ticktrim.graph.network import Network
 _RECURRENT_ROUNDS = 3
 
 
-def refit_readers(pruned: Network, dense: Network, masks: Masks, records: dict[str, Record]) -> Network:
+def refit_readers(pruned: Network, dense: Network, masks: Masks, records: dict[str, LayerSamples]) -> Network:
     """Refits only the layers that lost inputs, as if those left were exact. Runs nothing, so sweeps use it."""
     layers = []
     for layer in weight_layers(pruned):
@@ -29,9 +29,9 @@ def refit_readers(pruned: Network, dense: Network, masks: Masks, records: dict[s
     return pruned.replacing(*layers)
 
 
-def refit(pruned: Network, masks: Masks, records: dict[str, Record], windows: np.ndarray) -> Network:
+def refit(pruned: Network, masks: Masks, records: dict[str, LayerSamples], windows: np.ndarray) -> Network:
     """Refits every layer in turn on what the pruned network feeds it, so each makes up for those before."""
-    stages = Pass(pruned, windows)
+    stages = PartialForward(pruned, windows)
     for layer in weight_layers(pruned):
         if len(matrix(layer)) > MOST_INPUTS:
             continue
@@ -44,13 +44,13 @@ def refit(pruned: Network, masks: Masks, records: dict[str, Record], windows: np
         else:
             assert record.states is not None
             taught = None if record.inputs is None else record.inputs[left, -len(writes) :][:, writes]
-            sample = Record(places, taught, targets, record.states[np.ix_(left, writes)])
+            sample = LayerSamples(places, taught, targets, record.states[np.ix_(left, writes)])
             solved = _refit_recurrent(layer, stages, value, sample)
         stages.network = stages.network.replacing(solved)
     return stages.network
 
 
-def _refit_recurrent(layer: Recurrent, stages: Pass, value: np.ndarray, sample: Record) -> WeightLayer:
+def _refit_recurrent(layer: Recurrent, stages: PartialForward, value: np.ndarray, sample: LayerSamples) -> WeightLayer:
     """New weights change the states that they were fitted to. So start from the dense states (the sample's
     inputs), go on with the layer's own, and keep the round whose states end up closest to the dense ones."""
     rounds = []

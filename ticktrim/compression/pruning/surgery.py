@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ticktrim.compression.pruning.ties import Group
-from ticktrim.graph.layers import Affine, Attention, Conv, Layer, Recurrent, Select
+from ticktrim.compression.pruning.ties import NO_UNIT, Group
+from ticktrim.graph.layers import Layer
 from ticktrim.graph.network import Network
 
 Masks = dict[str, np.ndarray]  # by value, True for each channel that stays
@@ -17,7 +17,7 @@ def masks_for(network: Network, kept: Mapping[Group, np.ndarray]) -> Masks:
     masks = {name: np.ones(shape.channels, dtype=bool) for name, shape in network.shapes.items()}
     for group, units in kept.items():
         for value, owners in group.units.items():
-            masks[value] &= (owners < 0) | np.isin(owners, units)
+            masks[value] &= (owners == NO_UNIT) | np.isin(owners, units)
     return masks
 
 
@@ -29,24 +29,5 @@ def _cut(layer: Layer, masks: Masks) -> Layer:
     """A layer that loses nothing is returned itself, so `is` tells what a cut has touched."""
     if all(masks[name].all() for name in (layer.name, *layer.inputs)):
         return layer
-    reads, writes = masks[layer.inputs[0]], masks[layer.name]
-    match layer:
-        case Conv():
-            weight = layer.weight if layer.depthwise else layer.weight[:, :, reads]
-            return replace(layer, weight=weight[..., writes], bias=layer.bias[writes])
-        case Recurrent():
-            return replace(
-                layer,
-                weight=layer.weight[reads][..., writes],
-                recurrence=layer.recurrence[writes][..., writes],
-                bias=layer.bias[:, writes],
-                recurrence_bias=layer.recurrence_bias[:, writes],
-            )
-        case Affine():
-            return replace(layer, scale=layer.scale[..., writes], shift=layer.shift[..., writes])
-        case Select():
-            position, channel = np.divmod(layer.index[:, writes], len(reads))
-            return replace(layer, index=position * reads.sum() + np.cumsum(reads)[channel] - 1)
-        case Attention():
-            return replace(layer, heads=int(writes.reshape(layer.heads, -1)[:, 0].sum()))
-    return replace(layer)
+    smaller = layer.with_channels(reads=masks[layer.inputs[0]], writes=masks[layer.name])
+    return replace(smaller)  # a new object even if the layer stores nothing for its channels

@@ -1,4 +1,4 @@
-"""The rules for sequence numbers and trading breaks.
+"""The rules for symbols, sequence numbers and trading breaks.
 
 The server, the client's copy of each window and the file readers all follow them. If two of those disagreed, a window
 would differ after a failover, or between a backtest and live trading.
@@ -6,7 +6,14 @@ would differ after a failover, or between a backtest and live trading.
 
 from typing import Any
 
+SYMBOL_BYTES = 128
 NO_BREAK_NS = 2**63 - 1  # no pause is longer than this
+
+
+def symbol_fault(name: str) -> str | None:
+    """Why this cannot be a symbol's name, if it cannot."""
+    size = len(name.encode())
+    return None if 0 < size <= SYMBOL_BYTES else f"the symbol has {size} bytes: give it 1 to {SYMBOL_BYTES}"
 
 
 def is_repeat(newest: int, sequence: int) -> bool:

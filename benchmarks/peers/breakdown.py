@@ -1,6 +1,5 @@
 """Where one round trip's time goes. Outer parts are differences between servers; inner ones are timed calls."""
 
-import asyncio
 import select
 import socket
 from collections.abc import Callable
@@ -14,8 +13,7 @@ from benchmarks.peers.servers import Servers, tick_messages
 from ticktrim.client.pacing import poisson_s
 from ticktrim.runtime.limits import Limits
 from ticktrim.runtime.runtime import Runtime, warmed
-from ticktrim.runtime.scheduler import Scheduler
-from ticktrim.server.signals import Session
+from ticktrim.server.signals import TickConversation
 from ticktrim.wire.codec import PackedTick
 
 RATE_HZ = 1000
@@ -39,7 +37,7 @@ def measure(case: Case, scale: float) -> dict[str, float]:
             for _ in range(3)
         ]
     kernel, echoed, compiled, python = np.median(np.array(rounds)[:, :, lead:], axis=(0, 2))
-    inner = asyncio.run(_handler_us(case, messages, scale))
+    inner = _handler_us(case, messages, scale)
     return {
         "client: what grpcio's costs beyond the C++ one": python - compiled,
         "kernel: loopback TCP both ways, and waking the server's core": kernel,
@@ -67,22 +65,19 @@ def _socket_us(port: int, message: bytes, due_s: np.ndarray) -> np.ndarray:
     return np.array(times_ns) / 1e3
 
 
-async def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[str, float]:
+def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[str, float]:
     """The server's own code, called here with a pause and the catch-up between ticks."""
-    scheduler = Scheduler()
-    core = Runtime(warmed(case.model.read_bytes(), case.name), Limits(1 << 22, 1, 2, 1 << 30, 60), scheduler)
-    session, symbol, stream, rows = (
-        Session(core),
-        core.open_symbol(),
-        core.model.stream(),
-        [window[-1].tobytes() for window in case.windows],
-    )
+    runtime = Runtime(warmed(case.model.read_bytes(), case.name), Limits())
+    conversation = TickConversation(runtime)
+    symbol = runtime.open_symbol()
+    stream = runtime.model.stream()
+    rows = [window[-1].tobytes() for window in case.windows]
     steps: dict[str, Callable[[int], object]] = {
         "decode": lambda i: PackedTick.FromString(messages[i]).floats,
         "model": lambda i: stream.push_bytes(rows[i], False),
-        "checked model": lambda i: core.push(symbol, rows[i], False, 0, 0),
-        "metrics": lambda i: core.answered(perf_counter_ns(), 0),
-        "all": lambda i: session.answer(messages[i]),
+        "checked model": lambda i: runtime.push(symbol, rows[i], False, 0, 0),
+        "metrics": lambda i: runtime.counters.count_answer(perf_counter_ns(), 0),
+        "all": lambda i: conversation.answer(messages[i], perf_counter_ns()),
         "nothing": lambda i: None,
     }
     times_ns: dict[str, list[int]] = {name: [] for name in steps}
@@ -95,7 +90,7 @@ async def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[s
                 step(i % CYCLE)
                 times_ns[name].append(perf_counter_ns() - began_ns)
                 stream.prepare()
-                while scheduler.run_slice():
+                while runtime.work(0.0):
                     pass
     us = {name: float(np.median(times[lead:])) / 1e3 for name, times in times_ns.items()}
     us = {name: time_us - us["nothing"] for name, time_us in us.items()}

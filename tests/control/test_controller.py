@@ -242,14 +242,14 @@ def test_a_fixed_wait_is_not_taken_for_a_slower_core():
     [(0.98, 0.97, None), (0.97, 0.97, "no better"), (0.94, 0.9, "floor"), (np.nan, 0.9, "floor")],
 )
 def test_a_repruned_model_must_beat_the_rung_and_the_floor(fidelity, rival_fidelity, objection):
-    found = stepped().controller.objection(FASTEST, FRESH, fidelity, rival_fidelity)
+    found = stepped().controller.rejection_reason(FASTEST, FRESH, fidelity, rival_fidelity)
     assert found is None if objection is None else objection in found
 
 
 def test_a_reprune_that_ends_after_the_pressure_is_dropped():
     run = stepped()
     run.live(30, calm)
-    assert "changed" in run.controller.objection(FASTEST, FRESH, 0.99, 0.96)
+    assert "changed" in run.controller.rejection_reason(FASTEST, FRESH, 0.99, 0.96)
 
 
 def test_a_repruned_model_that_breaks_the_budget_is_undone():
@@ -271,8 +271,8 @@ def test_at_the_floor_a_repruned_model_need_only_be_faster():
     run.live(30, lambda cost_us: {"p99_us": 5 * cost_us})
     assert run.decisions[-1].action == "reprune"
     faster = replace(FRESH, latency=Latency(30, 40, 30))
-    assert run.controller.objection(FASTEST, faster, 0.96, 0.97) is None
-    assert "no faster" in run.controller.objection(FASTEST, FRESH, 0.99, 0.97)
+    assert run.controller.rejection_reason(FASTEST, faster, 0.96, 0.97) is None
+    assert "no faster" in run.controller.rejection_reason(FASTEST, FRESH, 0.99, 0.97)
 
 
 factors = st.sampled_from([0.5, 1, 1.25, 1.5, 2, 4, 8])

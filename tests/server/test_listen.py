@@ -14,7 +14,7 @@ from testkit.talk import connect, describe
 from ticktrim.errors import InputError
 from ticktrim.server import listen
 from ticktrim.server.exporter import export
-from ticktrim.server.listen import Endpoints, Tls, parse_address
+from ticktrim.server.listen import Endpoints, ServerTls, parse_address
 
 LOCAL, PUBLIC = parse_address("127.0.0.1:0"), parse_address("0.0.0.0:0")
 
@@ -53,8 +53,8 @@ def test_what_is_not_an_address(text):
 
 def test_other_hosts_need_client_certificates_or_a_waiver(monkeypatch):
     monkeypatch.setattr(listen, "check_free", lambda *_: None)  # so that nothing binds beyond loopback
-    one_way, mutual = Tls("c", "k", None), Tls("c", "k", "ca")
-    for doors in (
+    one_way, mutual = ServerTls("c", "k", None), ServerTls("c", "k", "ca")
+    for endpoints in (
         Endpoints((LOCAL, PUBLIC), LOCAL),
         Endpoints((PUBLIC,), LOCAL, tls=one_way),
         Endpoints((PUBLIC,), LOCAL, insecure_metrics=True),
@@ -62,15 +62,15 @@ def test_other_hosts_need_client_certificates_or_a_waiver(monkeypatch):
         Endpoints((LOCAL,), PUBLIC, tls=one_way),
     ):
         with pytest.raises(InputError, match="--tls-client-ca, or --insecure"):
-            doors.check()
-    for doors, metrics_tls in (
+            endpoints.check()
+    for endpoints, metrics_tls in (
         (Endpoints((PUBLIC,), PUBLIC, insecure=True), None),
         (Endpoints((PUBLIC,), PUBLIC, tls=mutual), mutual),
         (Endpoints((PUBLIC,), PUBLIC, tls=mutual, insecure_metrics=True), None),
         (Endpoints((PUBLIC,), LOCAL, PUBLIC, tls=mutual), None),
     ):
-        doors.check()
-        assert doors.metrics_tls == metrics_tls
+        endpoints.check()
+        assert endpoints.metrics_tls == metrics_tls
 
 
 def test_a_port_in_use_is_one_line_and_status_2(lstm_server, lstm_path):
@@ -103,7 +103,7 @@ def test_a_unix_path_is_taken_over_only_from_a_dead_server(small_server, tmp_pat
 
 def test_a_key_that_does_not_match_is_explained(pem):
     with pytest.raises(InputError, match="matching"):
-        Tls(pem / "server.pem", pem / "client.key", None).credentials()
+        ServerTls(pem / "server.pem", pem / "client.key", None).context()
 
 
 def secure(address, pem, name=None):
@@ -134,7 +134,7 @@ def test_mutual_tls_with_a_plain_port_for_probes(lstm_path, pem):
 
 
 def test_metrics_behind_mutual_tls(pem):
-    tls = Tls(pem / "server.pem", pem / "server.key", pem / "client.pem")
+    tls = ServerTls(pem / "server.pem", pem / "server.key", pem / "client.pem")
     http, url = export(CollectorRegistry(), LOCAL, tls)
     context = ssl.create_default_context(cafile=pem / "server.pem")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))

@@ -34,10 +34,10 @@ def test_a_new_budget_moves_one_edge_and_no_other_count():
     metrics.set_budget(80.5)
     for duration_ns in (80_000, 80_500, 80_501, 10**11):
         metrics.latency.observe(duration_ns)
-    before = buckets(metrics.latency.family("x", "").samples, "x")
+    before = dict(metrics.latency.cumulative())
     assert before.pop(80.5e-6) == 2
     metrics.set_budget(333)
-    after = buckets(metrics.latency.family("x", "").samples, "x")
+    after = dict(metrics.latency.cumulative())
     assert after.pop(333e-6) == 3
     assert after == before
 

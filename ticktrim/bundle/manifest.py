@@ -19,6 +19,13 @@ def version_of(model: bytes) -> str:
 
 
 @dataclass(frozen=True)
+class Header:
+    """What every stored JSON file starts with. It is read first, so that a newer format gets a clear error."""
+
+    format_version: int
+
+
+@dataclass(frozen=True)
 class Latency:
     """Tick latency with ticks spaced as in life."""
 
@@ -29,6 +36,8 @@ class Latency:
 
 @dataclass(frozen=True)
 class Rung:
+    """One model of a bundle, and what was measured of it."""
+
     file: str  # relative to the bundle
     version: str
     fidelity: float  # on validation rows
@@ -41,6 +50,8 @@ class Rung:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A bundle's models, the goal that they were made for, and the data's ranges."""
+
     format_version: int
     checksums: dict[str, str]  # SHA-256 of every other file
     signature: Signature

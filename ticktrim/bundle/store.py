@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from ticktrim.bundle.manifest import FORMAT_VERSION, Manifest
+from ticktrim.bundle.manifest import FORMAT_VERSION, Header, Manifest
 from ticktrim.errors import InputError
 
 MANIFEST = "manifest.json"
@@ -24,6 +24,9 @@ DENSE = "dense.onnx"
 REPORT = "report.html"
 CALIBRATION = "calibration.npy"
 CURVES = "curves.json"
+
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2  # and macOS's RENAME_SWAP
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,11 @@ class Bundle:
     files: Mapping[str, bytes]
 
 
-@dataclass(frozen=True)
-class _Header:
-    format_version: int
-
-
 def read_bundle(path: Path) -> Bundle:
     folder = Path(os.path.realpath(path))  # once: a link that moves meanwhile must not mix two bundles
     try:
         text = (folder / MANIFEST).read_bytes()
-        version = msgspec.json.decode(text, type=_Header).format_version
+        version = msgspec.json.decode(text, type=Header).format_version
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{path} has bundle format {version} and this ticktrim reads up to {FORMAT_VERSION}: upgrade ticktrim"
@@ -158,11 +156,12 @@ def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
 def _exchange(one: Path, other: Path, bundle: Path) -> None:
     """Swaps two folders in one step, which `os.rename` cannot do."""
     libc = ctypes.CDLL(None, use_errno=True)
-    first, second, here, swap = os.fsencode(one), os.fsencode(other), -100, 2
+    first = os.fsencode(one)
+    second = os.fsencode(other)
     if sys.platform == "darwin":
-        failed = libc.renamex_np(first, second, swap)
+        failed = libc.renamex_np(first, second, _RENAME_EXCHANGE)
     else:
-        failed = libc.renameat2(here, first, here, second, swap)
+        failed = libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
     if failed:
         raise InputError(
             f"cannot replace {bundle} in one step ({os.strerror(ctypes.get_errno())}): "

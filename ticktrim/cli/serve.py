@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from ticktrim.errors import InputError
+from ticktrim.runtime.limits import MB, Limits
+from ticktrim.system.cores import share_cores
 from ticktrim.units import parse_duration_us
-
-MB = 1 << 20
 
 
 def serve(
@@ -52,10 +52,10 @@ def serve(
     insecure_metrics: Annotated[
         bool, Option("--insecure-metrics", help="The same for the metrics port alone.")
     ] = False,
-    max_message_mb: Annotated[int, Option(min=1, max=2047, help="The largest message.")] = 4,
-    max_streams: Annotated[int, Option(min=1, max=1 << 20, help="Open streams.")] = 1024,
-    max_symbols: Annotated[int, Option(min=1, max=1 << 30, help="Symbols, over all clients.")] = 20_000,
-    max_state_mb: Annotated[int, Option(min=1, help="Memory for all symbols' state.")] = 2048,
+    max_message_mb: Annotated[int, Option(min=1, max=2047, help="The largest message.")] = Limits.message_bytes // MB,
+    max_streams: Annotated[int, Option(min=1, max=1 << 20, help="Open streams.")] = Limits.streams,
+    max_symbols: Annotated[int, Option(min=1, max=1 << 30, help="Symbols, over all clients.")] = Limits.symbols,
+    max_state_mb: Annotated[int, Option(min=1, help="Memory for all symbols' state.")] = Limits.state_bytes // MB,
     sequence_idle: Annotated[
         str, Option(metavar="TIME", help="At a limit, evict Triton-style sequences that were quiet this long.")
     ] = "10m",
@@ -66,36 +66,32 @@ def serve(
     if stay_hot and cpu is None:
         raise InputError("--stay-hot spends a whole core: name one with --cpu")
 
+    from ticktrim.control.loop import Settings
+    from ticktrim.control.serve import serve_path
     from ticktrim.runtime.limits import Limits
-    from ticktrim.server import run
-    from ticktrim.server.listen import Endpoints, Tls, parse_address
+    from ticktrim.server.listen import Endpoints, ServerTls, parse_address
+    from ticktrim.server.run import Options
 
-    doors = Endpoints(
-        grpc=tuple(map(parse_address, listen)),
-        metrics=None if metrics == "off" else parse_address(metrics),
-        health=None if health is None else parse_address(health),
-        tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
-        insecure=insecure,
-        insecure_metrics=insecure_metrics,
+    options = Options(
+        endpoints=Endpoints(
+            grpc=tuple(map(parse_address, listen)),
+            metrics=None if metrics == "off" else parse_address(metrics),
+            health=None if health is None else parse_address(health),
+            tls=ServerTls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
+            insecure=insecure,
+            insecure_metrics=insecure_metrics,
+        ),
+        limits=Limits(
+            message_bytes=max_message_mb * MB,
+            streams=max_streams,
+            symbols=max_symbols,
+            state_bytes=max_state_mb * MB,
+            sequence_idle_s=parse_duration_us(sequence_idle) / 1e6,
+        ),
+        cores=share_cores(cpu),
+        budget_us=None if budget is None else parse_duration_us(budget),
+        stay_hot=stay_hot,
+        slice_us=math.inf if catch_up_slice == "off" else parse_duration_us(catch_up_slice),
     )
-    limits = Limits(
-        message_bytes=max_message_mb * MB,
-        streams=max_streams,
-        symbols=max_symbols,
-        state_bytes=max_state_mb * MB,
-        sequence_idle_s=parse_duration_us(sequence_idle) / 1e6,
-    )
-    run.serve(
-        run.Options(
-            path=model,
-            doors=doors,
-            limits=limits,
-            budget_us=None if budget is None else parse_duration_us(budget),
-            reprune=reprune,
-            prometheus=prometheus,
-            state=state,
-            cpu=cpu,
-            stay_hot=stay_hot,
-            slice_us=math.inf if catch_up_slice == "off" else parse_duration_us(catch_up_slice),
-        )
-    )
+    settings = Settings(model, reprune, prometheus, state)
+    serve_path(settings, options, lambda ready: print(*ready.lines, "ready", sep="\n", flush=True))

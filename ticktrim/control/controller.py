@@ -8,23 +8,34 @@ from statistics import median
 from typing import Literal
 
 from ticktrim.bundle.manifest import HEADROOM, Manifest, Rung
-from ticktrim.control.ladder import is_faster, steadied, usable_rungs
+from ticktrim.control.ladder import is_faster, usable_rungs, with_clipped_tails
 from ticktrim.control.observation import MAX_LAG_US, MAX_LOAD, MIN_TICKS, QUIET_SHARE, Observation, typical
 from ticktrim.units import format_us
 
-SUSTAINED, OF_LAST = 4, 5  # observations
+OF_LAST = 5  # observations that the controller looks back on
+SUSTAINED = 4  # of those, how many make a breach
 TRIAL = 3  # observations by which a swap is judged
 NOISE = 1.1  # p99s closer than this count as alike
 HELPED = 0.75  # a step that ends over the limits must at least cut the pressure to this share
-CLIMB_WAIT_S, RETRY_WAIT_S, REPRUNE_WAIT_S = 10.0, 60.0, 30.0
+CLIMB_WAIT_S = 10.0  # after a step down, before a slower model is tried
+RETRY_WAIT_S = 60.0  # after a step that did not help
+REPRUNE_WAIT_S = 30.0  # between re-prunes
 RELAPSE_S = 600.0  # a wait doubles if its cause returns this soon after it ended
 LONGEST_WAIT_S = 1800.0
+USUAL_OBSERVATIONS = 300  # of the chosen model in calm times, from which its usual p99 is taken
+
+# Elasticity is how latency here follows a model's measured cost: 1 in proportion, 0 not at all. Waiting for a shared
+# core does not shrink with the model, so the first guess is cautious. Each swap then measures it.
+FIRST_ELASTICITY = 0.5
+LEAST_ELASTICITY = 0.2
 
 Action = Literal["step", "undo", "climb", "adopt", "reprune", "floor"]
 
 
 @dataclass(frozen=True)
 class Decision:
+    """What the controller wants done, and the observations that it rests on."""
+
     action: Action
     previous: Rung
     rung: Rung  # the model to serve from now on
@@ -34,6 +45,8 @@ class Decision:
 
 @dataclass
 class _Backoff:
+    """A wait that doubles each time its cause comes back soon."""
+
     first_s: float
     until_s: float = -math.inf
     _wait_s: float = field(default=0.0, init=False)
@@ -46,6 +59,8 @@ class _Backoff:
 
 @dataclass(frozen=True)
 class _Trial:
+    """A swap that is undone unless the next observations bear it out."""
+
     previous: Rung
     before: Observation
 
@@ -54,22 +69,23 @@ class Controller:
     """Moves between the bundle's chosen model and faster ones, all of them above the fidelity floor."""
 
     def __init__(self, manifest: Manifest, budget_us: float, *, moves: bool, reprunes: bool) -> None:
-        manifest = steadied(manifest)
+        manifest = with_clipped_tails(manifest)
         self.current = manifest.model
         self.ladder = usable_rungs(manifest)
         self.stuck: Literal["floor_reached", "swap_did_not_help"] | None = None
-        self.repruning = False  # from a decision to re-prune until the caller clears it
-        self._manifest, self.budget_us = manifest, budget_us
-        self._moves, self._reprunes = moves, reprunes
+        self.repruning = False  # from a decision to re-prune until `reprune_ended`
+        self.budget_us = budget_us
+        self._manifest = manifest
+        self._moves = moves
+        self._reprunes = reprunes
         self._recent: deque[Observation] = deque(maxlen=OF_LAST)
-        self._usual_us: deque[float] = deque(maxlen=300)  # the chosen model's p99 while all was well
+        self._usual_us: deque[float] = deque(maxlen=USUAL_OBSERVATIONS)  # the chosen model's p99 while all was well
         self._trial: _Trial | None = None
         self._last_climb: Observation | None = None  # what it was based on
         self._failed_climb: Observation | None = None
-        # How latency here follows a model's measured cost: 1 in proportion, 0 not at all. Waiting for a
-        # shared core does not shrink with the model, so the first guess is cautious. Swaps correct it.
-        self._elasticity = 0.5
-        self._climb, self._retry = _Backoff(CLIMB_WAIT_S), _Backoff(RETRY_WAIT_S)
+        self._elasticity = FIRST_ELASTICITY
+        self._climb = _Backoff(CLIMB_WAIT_S)
+        self._retry = _Backoff(RETRY_WAIT_S)
         self._reprune = _Backoff(REPRUNE_WAIT_S)
 
     @property
@@ -110,7 +126,8 @@ class Controller:
         """How much slower than measured a model would run here, at the size that just fits the aim."""
         seen = typical(evidence)
         # An overloaded loop needs a model that is cheaper by the overload, whatever its p99 is.
-        room = HEADROOM / (self._pressure(seen) if seen.overload > 1 else seen.p99_us / self.budget_us)
+        pressure = self._pressure(seen) if seen.overload > 1 else seen.p99_us / self.budget_us
+        room = HEADROOM / pressure
         # Time spent waiting for the core makes a small model look slower than a larger one would be.
         growth = room ** (1 / self._elasticity) if room > 1 else room
         if self._pressure(seen) <= 1:  # a smaller model than one that holds the budget would only lose to it
@@ -118,7 +135,7 @@ class Controller:
         fitting_us = min(self.current.latency.p99_us * growth, self._manifest.model.latency.p99_us)
         return HEADROOM * self.budget_us / fitting_us
 
-    def objection(self, rival: Rung, rung: Rung, fidelity: float, rival_fidelity: float) -> str | None:
+    def rejection_reason(self, rival: Rung, rung: Rung, fidelity: float, rival_fidelity: float) -> str | None:
         """Why a re-pruned model must not replace `rival`, given both fidelities on unseen live windows."""
         if not fidelity >= self._manifest.min_fidelity:
             return f"live fidelity {fidelity:.4f} is under the floor of {self._manifest.min_fidelity}"
@@ -131,6 +148,10 @@ class Controller:
         if fidelity <= rival_fidelity:
             return f"live fidelity {fidelity:.4f} is no better than the {rival_fidelity:.4f} in service"
         return None
+
+    def reprune_ended(self) -> None:
+        """The re-prune that was asked for has finished, failed or been dropped."""
+        self.repruning = False
 
     def adopt(self, rung: Rung, reason: str) -> Decision:
         return self._move("adopt", rung, typical(self._recent), reason)
@@ -145,12 +166,13 @@ class Controller:
 
     def give_up(self, decision: Decision) -> None:
         """The swap could not be made. Nothing is tried for a while."""
-        self.current, self._trial = decision.previous, None
+        self.current = decision.previous
+        self._trial = None
         for backoff in (self._retry, self._climb):
             backoff.start(decision.evidence[-1].at_s)
 
     def _pressure(self, seen: Observation) -> float:
-        """Over 1 is a breach."""
+        """p99 as a share of the budget, or the overload if that is higher. Over 1 is a breach."""
         return max(seen.p99_us / self.budget_us, seen.overload)
 
     def _predict(self, rung: Rung, seen: Observation) -> float:
@@ -183,12 +205,15 @@ class Controller:
 
     def _judge(self, trial: _Trial) -> Decision | None:
         self._trial = None
-        seen, previous = typical(self._recent), trial.previous
-        before, after = self._pressure(trial.before), self._pressure(seen)
-        cost = math.log(self.current.latency.p99_us / previous.latency.p99_us)
-        if abs(cost) > math.log(NOISE):
-            self._elasticity = min(max(math.log(seen.p99_us / trial.before.p99_us) / cost, 0.2), 1.0)
-        if before <= 1:
+        seen = typical(self._recent)
+        previous = trial.previous
+        before = self._pressure(trial.before)
+        after = self._pressure(seen)
+        cost_change = math.log(self.current.latency.p99_us / previous.latency.p99_us)
+        if abs(cost_change) > math.log(NOISE):
+            p99_change = math.log(seen.p99_us / trial.before.p99_us)
+            self._elasticity = min(max(p99_change / cost_change, LEAST_ELASTICITY), 1.0)
+        if before <= 1:  # it was a climb or an adoption, which must only keep the budget
             if after <= 1:
                 return None
             self._climb.start(seen.at_s)
@@ -227,14 +252,18 @@ class Controller:
 
         The chosen model was sized to sit at the aim, so a prediction alone might never let it back.
         """
-        failed, now, chosen = self._failed_climb, self.current.latency, self._manifest.model.latency
+        failed = self._failed_climb
         if failed and seen.at_s < failed.at_s + LONGEST_WAIT_S and seen.p99_us > failed.p99_us / NOISE:
             return False  # this was not room enough the last time
         if self._load(self._manifest.model, seen) > MAX_LOAD:
             return False
         usual_us = min(median(self._usual_us or [math.inf]), self.budget_us / NOISE)
-        # The server adds to what was measured either a share or a fixed time.
-        return seen.p99_us <= NOISE * max(now.p99_us * usual_us / chosen.p99_us, now.p99_us + usual_us - chosen.p99_us)
+        # Serving made the chosen model slower than it was measured, either by a factor or by a fixed time.
+        measured_us = self.current.latency.p99_us
+        chosen_us = self._manifest.model.latency.p99_us
+        by_factor_us = measured_us * usual_us / chosen_us
+        by_fixed_time_us = measured_us + usual_us - chosen_us
+        return seen.p99_us <= NOISE * max(by_factor_us, by_fixed_time_us)
 
     def _ask_to_reprune(self, seen: Observation) -> Decision | None:
         if not self._reprunes or self.repruning or seen.at_s < self._reprune.until_s:

@@ -1,7 +1,6 @@
 """Which model serves: the bundle's, one that the controller asks for, or the pinned one."""
 
 import asyncio
-import ctypes
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +10,14 @@ from ticktrim.control.journal import Journal
 from ticktrim.control.state import StateFolder, Summary
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
-from ticktrim.runtime.runtime import Runtime
+from ticktrim.server.serving_loop import ServingLoop
+from ticktrim.system.garbage import return_freed_memory
 
 
 @dataclass(frozen=True)
 class Loaded:
+    """A warmed model, and the file that it came from."""
+
     onnx: bytes
     model: Model
 
@@ -30,18 +32,16 @@ def find_model(version: str, bundle: Bundle, state: StateFolder) -> bytes:
     return bundle.files[rung.file] if rung else state.model(version)
 
 
-def _return_freed_memory() -> None:
-    """glibc would keep each loading thread's high-water mark for ever."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
 class Deployment:
     """Every change is loaded and checked first, so one that is refused has changed nothing."""
 
-    def __init__(self, core: Runtime, state: StateFolder, journal: Journal, bundle: Bundle, first: Loaded) -> None:
-        self._core, self._state, self._journal = core, state, journal
-        self.bundle, self.serving = bundle, first
+    def __init__(self, loop: ServingLoop, state: StateFolder, journal: Journal, bundle: Bundle, first: Loaded) -> None:
+        self._loop = loop
+        self._runtime = loop.runtime
+        self._state = state
+        self._journal = journal
+        self.bundle = bundle
+        self.serving = first
         self.pinned: str | None = None
         self.ready: dict[str, Loaded] = {}  # what the controller may ask for, so that a step waits for nothing
         self._refused_pins: dict[str, str] = {}
@@ -53,14 +53,14 @@ class Deployment:
         if version in self.ready:
             return self.ready[version]
         try:
-            model = await self._core.load(onnx)
+            model = await self._loop.load(onnx)
         except InputError:
             raise
         except Exception as error:  # however a model fails, the answer is to refuse it
             raise InputError(f"{version} does not load ({type(error).__name__}: {error})") from None
         if model.version != version:
             raise InputError(f"the manifest names {version} for a model that is {model.version}: rerun compress")
-        self._core.check(model.signature)
+        self._runtime.check_signature(model.signature)
         return Loaded(onnx, model)
 
     async def prepare(self, bundle: Bundle, versions: list[str]) -> dict[str, Loaded]:
@@ -74,26 +74,28 @@ class Deployment:
     async def release(self) -> None:
         for version in self.unused:
             del self.ready[version]
-        await asyncio.to_thread(_return_freed_memory)
+        await asyncio.to_thread(return_freed_memory)
 
     async def deploy(self, bundle: Bundle, versions: list[str]) -> None:
-        self._core.check(bundle.manifest.signature)
-        self._core.check_ranges(bundle.manifest.input_low, bundle.manifest.input_high)
+        self._runtime.check_signature(bundle.manifest.signature)
+        self._runtime.check_ranges(bundle.manifest.input_low, bundle.manifest.input_high)
         ready = await self.prepare(bundle, versions)
         chosen = ready[bundle.manifest.model.version]
         if self.pinned:
             await self._journal.record("hold", f"{chosen.model.version} of the new bundle waits for unpin")
         else:
             await self.swap(chosen, "deploy", "a new bundle is at the served path")
-        self.bundle, self.ready = bundle, ready
+        self.bundle = bundle
+        self.ready = ready
 
     async def swap(self, loaded: Loaded, action: str, reason: str, **evidence: Any) -> None:
         previous = self.serving.model.version
         # Stored first: whenever the process dies, every version that a reply named is on disk.
         await self._journal.store(self._state.keep, loaded.onnx, {previous, self.pinned})
         if loaded.model is not self.serving.model:
-            await self._core.swap(loaded.model)
-            self.serving, self._journal.fidelity = loaded, None
+            await self._loop.swap(loaded.model)
+            self.serving = loaded
+            self._journal.fidelity = None
             self._journal.flag("fidelity_low", None)
             self._journal.swaps.labels(action).inc()
         await self._journal.record(action, reason, previous=previous, **evidence)

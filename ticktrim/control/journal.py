@@ -32,8 +32,11 @@ SHOWN = 10  # decisions in `status`
 
 
 class Journal:
+    """Records decisions in the state folder, and holds the alerts that are raised now."""
+
     def __init__(self, state: StateFolder, registry: CollectorRegistry, serving: Callable[[], str]) -> None:
-        self._state, self._serving = state, serving
+        self._state = state
+        self._serving = serving  # gives the version in service
         self.entries = deque(state.last_entries(SHOWN), maxlen=SHOWN)
         self.alerts: dict[Alert, str] = {}
 
@@ -81,7 +84,8 @@ class Journal:
 
     async def alert(self, alert: Alert, reason: str | None) -> None:
         """As `flag`, with a line in the log when the alert begins."""
-        begins, text = reason and alert not in self.alerts, f"{alert}: {reason}"
+        begins = reason and alert not in self.alerts
+        text = f"{alert}: {reason}"
         self.flag(alert, reason)
         if begins and text != self.entries[-1].reason:  # one that flickers must not bury the decisions
             await self.record("alert", text)

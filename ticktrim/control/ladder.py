@@ -14,10 +14,10 @@ def usable_rungs(manifest: Manifest) -> list[Rung]:
     return [manifest.model, *(rung for rung in faster if rung.fidelity >= manifest.min_fidelity)]
 
 
-def steadied(manifest: Manifest) -> Manifest:
+def with_clipped_tails(manifest: Manifest) -> Manifest:
     """One noisy moment in `compress` inflates a rung's p99, which would bar that rung for ever.
 
-    So no tail counts as longer, against its median, than the ladder's usual, and figures follow the ladder's order.
+    So each p99 is capped at its p50 times the ladder's median p99/p50, and all figures are put in the ladder's order.
     """
     measured = [rung.latency for rung in manifest.ladder]
     tail = median(latency.p99_us / latency.p50_us for latency in measured)
@@ -28,6 +28,5 @@ def steadied(manifest: Manifest) -> Manifest:
 
 
 def is_faster(rung: Rung, other: Rung) -> bool:
-    """By p99, or by work at about the same p99: a streamed model may differ only in its catch-up."""
-    one, two = rung.latency, other.latency
-    return one.p99_us * one.work_us < two.p99_us * two.work_us
+    """By p99 and work together: two streamed models may have the same p99, and differ only in their catch-up."""
+    return rung.latency.p99_us * rung.latency.work_us < other.latency.p99_us * other.latency.work_us

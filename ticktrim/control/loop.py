@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,103 +15,126 @@ from ticktrim.control.controller import Controller, Decision
 from ticktrim.control.deployment import Deployment, Loaded, find_model, rungs
 from ticktrim.control.journal import Journal
 from ticktrim.control.ladder import usable_rungs
-from ticktrim.control.observer import NoDataError, Observer, Prometheus
+from ticktrim.control.observer import Observer
+from ticktrim.control.prometheus import NoDataError, Prometheus
 from ticktrim.control.state import claim_folder
 from ticktrim.control.watch import Watch
-from ticktrim.control.worker.dispatch import RepruneWorker
-from ticktrim.control.worker.process import Child, has_spare_core
+from ticktrim.control.worker.dispatcher import Dispatcher
+from ticktrim.control.worker.process import WorkerProcess
 from ticktrim.errors import InputError
-from ticktrim.runtime.runtime import Runtime
-from ticktrim.system import host
+from ticktrim.server.run import Options
+from ticktrim.server.serving_loop import ServingLoop
+from ticktrim.system.cores import Cores, has_spare_core
 from ticktrim.wire import signals_pb2 as pb
 
 log = logging.getLogger("ticktrim")
 
-POLL_S = 0.2
-OBSERVE_S = 1.0
+POLL_S = 0.2  # between looks at the bundle and the pin
+OBSERVE_S = 1.0  # between looks at p99
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What is served, and what the loop may do about it."""
+
     path: Path
-    address: str  # as asked for, which with the path names the default state folder
-    reprune: Literal["auto", "ladder", "off"]
-    prometheus: str | None
-    state: Path | None
-    budget_us: float | None  # overrides every bundle's
-    replica: str
-    cores: host.Cores
+    reprune: Literal["auto", "ladder", "off"] = "auto"
+    prometheus: str | None = None
+    state: Path | None = None
 
 
-class Control:
+class ControlLoop:
     """One task does everything in turn, so no two changes of model ever race."""
 
-    def __init__(self, bundle: Bundle, settings: Settings) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        settings: Settings,
+        options: Options,
+        clock: Callable[[], float] = time.monotonic,
+        new_worker: Callable[[Cores], WorkerProcess] = WorkerProcess,
+    ) -> None:
+        self.name = bundle.name
         self._settings = settings
-        self._prometheus = Prometheus(settings.prometheus, settings.replica) if settings.prometheus else None
-        self._state = claim_folder(settings.state, settings.path, settings.address)
-        self._pin = self._state.pin()
+        self._options = options
+        self._clock = clock
+        self._new_worker = new_worker
+        self._prometheus = Prometheus(settings.prometheus, options.replica) if settings.prometheus else None
+        # The address as it was asked for: with the path, it names the default state folder.
+        self.state = claim_folder(settings.state, settings.path, str(options.endpoints.grpc[0]))
+        self._pin = self.state.pin()
         self._bundle: Bundle | None = bundle
-        self._one_core = not has_spare_core(settings.cores)
+        self._one_core = not has_spare_core(options.cores)
         self._mode = "ladder" if self._one_core and settings.reprune == "auto" else settings.reprune
+        self._observe_s = -math.inf
         try:
-            self.first_model = find_model(self._pin, bundle, self._state) if self._pin else bundle.files[MODEL]
+            self.first_model = find_model(self._pin, bundle, self.state) if self._pin else bundle.files[MODEL]
         except InputError as error:
             raise self._bad_pin(error) from None
 
-    async def start(self, core: Runtime, addresses: tuple[str, ...]) -> list[str]:
+    async def start(self, serving: ServingLoop, addresses: tuple[str, ...]) -> list[str]:
         """Readies the faster rungs before any tick can be kept waiting. Returns lines for the operator."""
-        bundle, self._bundle = self._bundle, None  # the deployment holds it, until the next one
+        bundle = self._bundle
         assert bundle is not None
-        self._core, self._addresses = core, addresses
-        self._journal = journal = Journal(self._state, core.registry, lambda: core.model.version)
-        first = Loaded(self.first_model, core.model)
-        self._deployment = deployment = Deployment(core, self._state, journal, bundle, first)
+        self._bundle = None  # the deployment holds it, until the next one
+        self._runtime = runtime = serving.runtime
+        self._addresses = addresses
+        self.journal = Journal(self.state, serving.registry, lambda: runtime.model.version)
+        first = Loaded(self.first_model, runtime.model)
+        self.deployment = deployment = Deployment(serving, self.state, self.journal, bundle, first)
         try:
-            core.check(bundle.manifest.signature)
+            runtime.check_signature(bundle.manifest.signature)
         except InputError as error:
             raise self._bad_pin(error) if self._pin else error from None
         deployment.pinned = self._pin
         deployment.ready = await deployment.prepare(bundle, self._rungs_to_prepare(bundle))
         self._watch = Watch(self._settings.path)
-        self._observer = Observer(core.metrics, self._prometheus)
-        self._live = None if self._one_core else RepruneWorker(core, deployment, journal, Child(self._settings.cores))
+        self._observer = Observer(runtime.counters, self._prometheus, self._clock)
         await deployment.swap(first, "start", "the pinned version" if self._pin else "the bundle's model")
         await self._begin_again()
         await deployment.publish(addresses)
-        if self._live:
-            await self._live.start()
-        core.describe_control = self._describe
-        lines = [f"state in {self._state.path}"]
-        if self._state.temporary:
-            lines.append(f"the state ends with this process, pins included: {self._state.temporary}")
-            journal.flag("state_unwritable", lines[-1])
+        self.dispatcher = None
+        if not self._one_core:
+            worker = self._new_worker(self._options.cores)
+            self.dispatcher = Dispatcher(runtime, deployment, self.journal, worker, self._clock)
+            await self.dispatcher.start()
+        return self._first_lines()
+
+    def _first_lines(self) -> list[str]:
+        lines = [f"state in {self.state.path}"]
+        if self.state.temporary:
+            lines.append(f"the state ends with this process, pins included: {self.state.temporary}")
+            self.journal.flag("state_unwritable", lines[-1])
         if self._one_core:
             uses = "uses the ladder alone and " if self._mode == "ladder" else ""
             lines.append(f"with one core, the loop {uses}does not score live fidelity")
         return lines
 
     async def run(self) -> None:
-        sampling = asyncio.create_task(self._live.sample()) if self._live else None
-        observe_s = 0.0
+        sampling = asyncio.create_task(self.dispatcher.keep_sampling()) if self.dispatcher else None
         try:
             while True:
                 await asyncio.sleep(POLL_S)
-                try:
-                    await self._follow_operator()
-                    if time.monotonic() >= observe_s:
-                        observe_s = time.monotonic() + OBSERVE_S - POLL_S / 2
-                        await self._hold_budget()
-                except Exception as error:  # the ticks matter more than the loop
-                    if "loop_error" not in self._journal.alerts:
-                        log.exception("the control loop failed, and the model in service serves on")
-                    await self._journal.alert("loop_error", f"{type(error).__name__}: {error}")
+                await self.poll()
         finally:
             if sampling:
                 sampling.cancel()
 
+    async def poll(self) -> None:
+        """One round of the loop."""
+        try:
+            await self._follow_operator()
+            if self._clock() >= self._observe_s:
+                self._observe_s = self._clock() + OBSERVE_S - POLL_S / 2  # the nearest poll, early or late
+                await self._hold_budget()
+        except Exception as error:  # the ticks matter more than the loop
+            if "loop_error" not in self.journal.alerts:
+                log.exception("the control loop failed, and the model in service serves on")
+            await self.journal.alert("loop_error", f"{type(error).__name__}: {error}")
+
     async def _follow_operator(self) -> None:
-        deployment, journal = self._deployment, self._journal
+        deployment = self.deployment
+        journal = self.journal
         pin, bundle = await asyncio.to_thread(self._look)
         if isinstance(bundle, Bundle):
             try:
@@ -133,7 +158,7 @@ class Control:
     def _look(self) -> tuple[str | Exception | None, Bundle | InputError | None]:
         """On a helper thread: a file system may hang."""
         try:
-            pin: str | Exception | None = self._state.pin()
+            pin: str | Exception | None = self.state.pin()
         except (InputError, OSError) as error:
             pin = error
         try:
@@ -143,30 +168,31 @@ class Control:
 
     async def _begin_again(self) -> None:
         """After the operator has changed the bundle or the pin, nothing learnt before holds."""
-        manifest = self._deployment.bundle.manifest
-        budget_us = self._settings.budget_us or manifest.budget_us
-        self._core.set_budget(budget_us)
-        self._core.set_ranges(manifest.input_low, manifest.input_high)
-        self._journal.floor.set(manifest.min_fidelity)
-        moves = self._mode != "off" and not self._deployment.pinned
-        self._controller = Controller(manifest, budget_us, moves=moves, reprunes=self._mode == "auto")
-        await self._deployment.release()
+        manifest = self.deployment.bundle.manifest
+        budget_us = self._options.budget_us or manifest.budget_us
+        self._runtime.set_budget(budget_us)
+        self._runtime.set_ranges(manifest.input_low, manifest.input_high)
+        self.journal.floor.set(manifest.min_fidelity)
+        moves = self._mode != "off" and not self.deployment.pinned
+        self.controller = Controller(manifest, budget_us, moves=moves, reprunes=self._mode == "auto")
+        await self.deployment.release()
         self._observer.restart()
 
     async def _hold_budget(self) -> None:
-        controller, journal = self._controller, self._journal
+        controller = self.controller
+        journal = self.journal
         try:
-            seen = await self._observer.observe(self._deployment.bundle.manifest.rate_hz)
+            seen = await self._observer.observe(self.deployment.bundle.manifest.rate_hz)
             journal.flag("no_p99", None)
         except NoDataError as error:
             seen = self._observer.nothing()
             await journal.alert("no_p99", str(error))
         if seen and (decision := controller.observe(seen)):
             await self._act(decision)
-        if self._live and (decision := await self._live.advance(controller)):
+        if self.dispatcher and (decision := await self.dispatcher.advance(controller)):
             await self._act(decision)
-        if self._deployment.unused and not controller.on_trial:  # until then, an undo may need the model before
-            await self._deployment.release()
+        if self.deployment.unused and not controller.on_trial:  # until then, an undo may need the model before
+            await self.deployment.release()
         await journal.alert("over_budget", "p99 is over the budget" if controller.over_budget else None)
         await journal.alert("overloaded", "ticks queue for the loop" if controller.overloaded else None)
         for alert, reason in (
@@ -176,18 +202,19 @@ class Control:
             journal.flag(alert, reason if controller.stuck == alert else None)  # type: ignore[arg-type]
 
     async def _act(self, decision: Decision) -> None:
-        deployment, controller = self._deployment, self._controller
-        evidence = {"budget_us": self._core.budget_us, "observations": decision.evidence}
+        deployment = self.deployment
+        controller = self.controller
+        evidence = {"budget_us": self._runtime.budget_us, "observations": decision.evidence}
         if decision.action in ("reprune", "floor"):
-            await self._journal.record(decision.action, decision.reason, **evidence)
-            if decision.action == "reprune" and self._live:
-                self._live.reprune(controller, controller.slowdown(decision.evidence))
+            await self.journal.record(decision.action, decision.reason, **evidence)
+            if decision.action == "reprune" and self.dispatcher:
+                self.dispatcher.reprune(controller, controller.slowdown(decision.evidence))
             return
         try:
             await deployment.swap(deployment.ready[decision.rung.version], decision.action, decision.reason, **evidence)
         except InputError as error:  # the open symbols' state would not fit
             controller.give_up(decision)
-            await self._journal.record("refuse", f"{decision.rung.version}: {error}")
+            await self.journal.record("refuse", f"{decision.rung.version}: {error}")
         self._observer.restart()
 
     def _rungs_to_prepare(self, bundle: Bundle) -> list[str]:
@@ -196,14 +223,15 @@ class Control:
 
     def _bad_pin(self, error: InputError) -> InputError:
         return InputError(
-            f"cannot serve the pinned {self._pin} ({error}): run ticktrim unpin --state {self._state.path}"
+            f"cannot serve the pinned {self._pin} ({error}): run ticktrim unpin --state {self.state.path}"
         )
 
-    def _describe(self) -> pb.Control:
-        journal, manifest = self._journal, self._deployment.bundle.manifest
+    def describe(self) -> pb.Control:
+        journal = self.journal
+        manifest = self.deployment.bundle.manifest
         return pb.Control(
             reprune=self._mode,
-            pinned=self._deployment.pinned,
+            pinned=self.deployment.pinned,
             live_fidelity=journal.fidelity,
             alerts=[f"{alert}: {reason}" for alert, reason in journal.alerts.items()],
             decisions=[

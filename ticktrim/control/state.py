@@ -15,13 +15,16 @@ from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
-from ticktrim.bundle.manifest import version_of
+from ticktrim.bundle.manifest import Header, version_of
 from ticktrim.errors import InputError
 
 FORMAT_VERSION = 1
 MODELS_BYTES = 256 * 2**20
 LOG_BYTES = 16 * 2**20  # then the log becomes decisions.1.jsonl
-STATE, PIN, LOG, LOCK = "state.json", "pin.json", "decisions.jsonl", "lock"
+STATE = "state.json"
+PIN = "pin.json"
+LOG = "decisions.jsonl"
+LOCK = "lock"
 _VERSION = "[0-9a-f]{12}"
 _PARTIAL = ".ticktrim-partial-"
 
@@ -51,11 +54,6 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class _Header:
-    format_version: int
-
-
-@dataclass(frozen=True)
 class _Pin:
     format_version: int
     version: str
@@ -74,7 +72,8 @@ def default_folder(served: Path, address: str) -> Path:
 
 def claim_folder(chosen: Path | None, served: Path, address: str) -> "StateFolder":
     path = chosen or default_folder(served, address)
-    folder, numbers = StateFolder(path), itertools.count(2)
+    folder = StateFolder(path)
+    numbers = itertools.count(2)
     try:
         while not folder.claim():
             # Only a twin on port 0 gets another. Any other may be a restart, which must not lose the pin.
@@ -199,7 +198,7 @@ class StateFolder:
         path = self.path / name
         try:
             text = path.read_bytes()
-            if (found := msgspec.json.decode(text, type=_Header).format_version) > FORMAT_VERSION:
+            if (found := msgspec.json.decode(text, type=Header).format_version) > FORMAT_VERSION:
                 raise InputError(
                     f"{path} has state format {found} and this ticktrim reads up to {FORMAT_VERSION}: upgrade ticktrim"
                 )

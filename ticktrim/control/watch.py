@@ -28,7 +28,8 @@ class Watch:
                 return None
             self._judged = files
             raise
-        self._judged, self._doubted = files, None
+        self._judged = files
+        self._doubted = None
         return bundle
 
     def _files(self) -> frozenset[tuple[str, int, int, int]]:

@@ -1,9 +1,5 @@
 """The whole road in a minute: serve the dense model, compress it, serve the bundle, compare."""
 
-import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +10,7 @@ from ticktrim.bundle.store import MANIFEST, REPORT, check_destination, read_bund
 from ticktrim.client.outcome import Replay
 from ticktrim.compression.pipeline import compress
 from ticktrim.compression.report.text import layer_table
+from ticktrim.demo.server_process import serving
 from ticktrim.errors import BudgetError, InputError, TicktrimError
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.source import read_model, signature_of
@@ -24,6 +21,9 @@ from ticktrim.units import aligned, format_us
 MODEL = Path(__file__).with_name("model.onnx")
 _TICKS = 1500
 _RATE_HZ = 500.0
+# The budget, as shares of the dense model's latency: low enough that it takes pruning as well as int8.
+_BUDGET_OF_P99 = 0.4
+_BUDGET_OF_P50 = 0.7
 
 
 def tour(out: Path) -> None:
@@ -37,10 +37,10 @@ def tour(out: Path) -> None:
         return replay_all(address, rows, calls=calls, rate_hz=_RATE_HZ)
 
     print("1/3 Serving the dense model, an LSTM trained on a simulated market", flush=True)
-    with _serving(MODEL) as address:
+    with serving(MODEL) as address:
         dense = measure(address, "window")
     latency_us = dense.summary()["tick_latency_us"]
-    budget_us = round(min(0.4 * latency_us["p99"], 0.7 * latency_us["p50"]))
+    budget_us = round(min(_BUDGET_OF_P99 * latency_us["p99"], _BUDGET_OF_P50 * latency_us["p50"]))
 
     print(f"2/3 Its p99 is {format_us(latency_us['p99'])}. Compressing it to {format_us(budget_us)}", flush=True)
     fit = partial(
@@ -52,7 +52,7 @@ def tour(out: Path) -> None:
         print("    This machine is too busy to hold that budget, so asking for a 4× speed-up instead", flush=True)
         outcome = fit(speedup=4, rate_hz=100)
     print(f"\n{layer_table(outcome)}\n\n3/3 Serving the bundle", flush=True)
-    with _serving(out, "--reprune", "off") as address:
+    with serving(out) as address:
         runs = {
             "dense, window calls": dense,
             "compressed, window calls": measure(address, "window"),
@@ -80,19 +80,3 @@ def _is_ours(out: Path) -> bool:
     except TicktrimError:
         return False
     return bundle.files[bundle.manifest.dense.file] == read_model(MODEL)
-
-
-@contextmanager
-def _serving(path: Path, *options: str) -> Iterator[str]:
-    """`ticktrim serve` on a free loopback port, whose address this yields."""
-    command = [sys.executable, "-P", "-m", "ticktrim.demo.tethered", str(path.resolve()), *options]
-    command += ["--listen", "127.0.0.1:0", "--metrics", "off"]
-    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True)
-    try:
-        lines = (line.strip() for line in server.stdout or ())
-        address = next((line.split()[-1] for line in lines if line.startswith("listening on ")), None)
-        if address is None or "ready" not in lines:
-            raise TicktrimError("the demo's server did not start: see its message above")
-        yield address
-    finally:
-        server.communicate()

@@ -1,11 +1,11 @@
 """Durations counted in plain integers: a tenth of the cost of a prometheus_client histogram."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 import numpy as np
-from prometheus_client.core import HistogramMetricFamily
 
 
 def log_edges_ns(first_ns: int, decades: int, per_decade: int) -> list[int]:
@@ -15,16 +15,18 @@ def log_edges_ns(first_ns: int, decades: int, per_decade: int) -> list[int]:
 
 
 class Histogram:
+    """A bucket holds the durations above the edge before it, up to and including its own."""
+
     def __init__(self, edges_ns: Iterable[int]) -> None:
         edges = sorted(set(edges_ns))
         # One attribute, so that a scrape on another thread never sees new edges with old counts.
         self._buckets = edges, [0] * (len(edges) + 1)
-        self._sum_ns = 0
+        self.sum_ns = 0
 
     def observe(self, duration_ns: int) -> None:
         edges, counts = self._buckets
         counts[bisect_left(edges, duration_ns)] += 1
-        self._sum_ns += duration_ns
+        self.sum_ns += duration_ns
 
     def set_edges(self, edges_ns: Iterable[int]) -> None:
         """Old counts move to the first edge at or above their own, so no exported series steps back."""
@@ -43,11 +45,11 @@ class Histogram:
         """Per bucket, since the start. The last bucket is what lies above every edge."""
         return np.array(self._buckets[1])
 
-    def family(self, name: str, meaning: str) -> HistogramMetricFamily:
+    def cumulative(self) -> list[tuple[float, int]]:
+        """Each edge in seconds, ending with infinity, and how many durations were at most that long."""
         edges, counts = self._buckets
-        labels = [*(repr(edge / 1e9) for edge in edges), "+Inf"]
-        buckets = list(zip(labels, accumulate(counts.copy()), strict=True))
-        return HistogramMetricFamily(name, meaning, buckets=buckets, sum_value=self._sum_ns / 1e9)
+        edges_s = [*(edge / 1e9 for edge in edges), math.inf]
+        return list(zip(edges_s, accumulate(counts.copy()), strict=True))
 
 
 def quantile(edges_s: Sequence[float], counts: np.ndarray, q: float) -> float | None:

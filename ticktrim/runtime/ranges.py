@@ -8,15 +8,19 @@ import numpy as np
 
 from ticktrim.engine.kernels.cache import compiled
 
+# A value is far once it lies outside its input's range by both of these margins. A raw price spans a sliver of its own
+# size in a day and then drifts on, which the second allows. Wrong units or swapped columns still fall outside.
+_MARGIN_IN_SPANS = 2.0
+_MARGIN_IN_SIZES = 0.5
 
-class Ranges:
-    """A raw price spans a sliver of its own size in a day and then drifts on, so the margin around each input's
-    range is at least half of that size. Wrong units or swapped columns still fall outside."""
+
+class InputRanges:
+    """Each input's lowest and highest value on the calibration rows, widened by a margin."""
 
     def __init__(self, low: Sequence[float], high: Sequence[float]) -> None:
         ends = np.array([low, high], np.float64)
-        margin = np.maximum(2 * (ends[1] - ends[0]), 0.5 * np.abs(ends).max(axis=0))
-        self._bounds = (ends + np.array([-margin, margin])).T.tobytes()  # low and high, column by column
+        margin = np.maximum(_MARGIN_IN_SPANS * (ends[1] - ends[0]), _MARGIN_IN_SIZES * np.abs(ends).max(axis=0))
+        self._bounds = np.column_stack([ends[0] - margin, ends[1] + margin]).tobytes()
         self._kernel = _kernel()
 
     def is_far(self, values: bytes, doubles: bool) -> int:
@@ -32,9 +36,11 @@ def _kernel() -> Callable[..., int]:
 
 @numba.njit
 def _is_far(values: bytes, doubles: bool, bounds: bytes) -> bool:
-    ends, narrow = np.frombuffer(bounds, np.float64), np.frombuffer(values, np.float32)
-    wide = np.frombuffer(values if doubles else bounds, np.float64)  # an odd count of floats is no doubles
-    features, far = len(ends) // 2, False
+    ends = np.frombuffer(bounds, np.float64)  # low and high, column by column
+    narrow = np.frombuffer(values, np.float32)
+    wide = np.frombuffer(values if doubles else bounds, np.float64)  # floats may not fill whole doubles
+    features = len(ends) // 2
+    far = False
     for column in range(features):
         value = wide[column - features] if doubles else narrow[column - features]
         far |= (value != 0) & ((value < ends[2 * column]) | (value > ends[2 * column + 1]))  # 0: an empty level

@@ -1,6 +1,6 @@
 """Left-over work in short slices, most urgent first."""
 
-from ticktrim.engine.stream import SLICE_US, Stream
+from ticktrim.engine.stream import SLICE_US, Progress, Stream
 
 
 class Scheduler:
@@ -33,12 +33,14 @@ class Scheduler:
         if not queue:
             return False
         stream = next(iter(queue))
-        slack = stream.work(self.slice_us)
-        home = None if slack < 0 else self._ready if slack else self._unready
-        if home is not queue:
+        progress = stream.work(self.slice_us)
+        if progress is Progress.DONE:
             self.discard(stream)
-            if home is not None:
-                home[stream] = None
+        else:
+            next_queue = self._ready if progress is Progress.READY else self._unready
+            if next_queue is not queue:
+                self.discard(stream)
+                next_queue[stream] = None
         return bool(self._fresh or self._unready or self._ready)
 
     @property

@@ -1,1 +1,1 @@
-"""The gRPC services, their metrics, the model swap and the loop that holds the budget."""
+"""A runtime behind gRPC: endpoints, metrics, and services that only decode, call and encode."""

@@ -1,45 +1,57 @@
-"""The life of a gRPC call, whatever its protocol: admission, one reply per message, and refusal."""
+"""The calls that are under way: admitting streams, and letting them finish before the server stops."""
 
-from collections.abc import Awaitable, Callable
-from typing import NoReturn
-
-from grpc.aio import EOF, InternalError, ServicerContext
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ticktrim.runtime.limits import Refusal
 from ticktrim.runtime.runtime import Runtime
 
-
-async def refuse(core: Runtime, context: ServicerContext, refusal: Refusal) -> NoReturn:
-    core.metrics.errors[refusal.reason] += 1
-    await context.abort(refusal.status, str(refusal))
-    raise AssertionError("abort returned")
+QUIET_S = 0.5  # on SIGTERM, everything received has been answered once nothing comes for this long
+GRACE_S = 5.0  # and a client that goes on sending, or does not read, is cut off after this long
 
 
-async def serve_stream(
-    core: Runtime, context: ServicerContext, answer: Callable[[bytes], bytes | Awaitable[bytes]]
-) -> None:
-    """Reads the next message only when the last reply has left, so a client that floods, or never reads,
-    is held back by flow control and takes one turn at a time with the others."""
-    if core.draining:
-        await refuse(core, context, Refusal("shutting_down", "the server is shutting down: use another"))
-    if core.streams >= core.limits.streams:
-        message = f"the server has its limit of {core.streams} streams open: close one, or raise --max-streams"
-        await refuse(core, context, Refusal("limit", message))
-    read, write, idle = context.read, context.write, core.idle
-    core.streams += 1
-    try:
-        while (message := await read()) is not EOF:
-            reply = answer(message)
-            if type(reply) is not bytes:
-                reply = await reply  # type: ignore[misc]
-            idle.replying = True
-            core.writing += 1
-            try:
-                await write(reply)
-            finally:
-                core.writing -= 1
-            idle.resume()
-    except InternalError:
-        pass  # the client left while its reply was on the way
-    finally:
-        core.streams -= 1
+class OpenCalls:
+    """Counts open streams and unfinished replies, over all protocols."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.streams = 0
+        self.draining = False
+        self._unfinished = 0  # a batch's reply, or one that its client has yet to make room for
+
+    @contextmanager
+    def stream(self) -> Iterator[None]:
+        """Holds a place for one stream, or refuses it."""
+        if self.draining:
+            raise Refusal("shutting_down", "the server is shutting down: use another")
+        if self.streams >= self._runtime.limits.streams:
+            raise Refusal(
+                "limit", f"the server has its limit of {self.streams} streams open: close one, or raise --max-streams"
+            )
+        self.streams += 1
+        try:
+            yield
+        finally:
+            self.streams -= 1
+
+    def begin_reply(self) -> None:
+        """`drain` waits until the matching `end_reply`."""
+        self._unfinished += 1
+
+    def end_reply(self) -> None:
+        self._unfinished -= 1
+
+    async def drain(self, quiet_s: float = QUIET_S) -> None:
+        """Admits no more streams, and returns once everything received has been answered."""
+        self.draining = True
+        deadline_s = time.monotonic() + GRACE_S
+        counted = None
+        while time.monotonic() < deadline_s:
+            messages = self._runtime.counters.messages
+            still_sending = self.streams and messages != counted
+            if not (self._unfinished or still_sending):
+                return
+            counted = messages
+            await asyncio.sleep(quiet_s)

@@ -8,7 +8,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
-from ticktrim.server.listen import Address, Tls
+from ticktrim.server.listen import Address, ServerTls
 
 
 class _Handler(WSGIRequestHandler):
@@ -18,7 +18,7 @@ class _Handler(WSGIRequestHandler):
         pass
 
 
-def export(registry: CollectorRegistry, address: Address, tls: Tls | None) -> tuple[WSGIServer, str]:
+def export(registry: CollectorRegistry, address: Address, tls: ServerTls | None) -> tuple[WSGIServer, str]:
     """Starts the server and returns it with its URL. Its threads take after the one that calls this."""
 
     class Server(ThreadingMixIn, WSGIServer):

@@ -7,14 +7,15 @@ import ssl
 import stat
 from dataclasses import dataclass
 from pathlib import Path
-
-import grpc
+from typing import NamedTuple
 
 from ticktrim.errors import InputError
 
 
 @dataclass(frozen=True)
 class Address:
+    """Somewhere to listen."""
+
     host: str  # an IP address, or a Unix socket's path
     port: int | None  # None for a Unix socket
 
@@ -68,7 +69,9 @@ def check_free(address: Address, option: str) -> None:
 
 
 @dataclass(frozen=True)
-class Tls:
+class ServerTls:
+    """The files by which a server proves who it is, and checks its clients."""
+
     certificate: Path
     key: Path
     client_ca: Path | None  # clients must show a certificate that this authority signed
@@ -86,48 +89,54 @@ class Tls:
             ) from None
         return context
 
-    def credentials(self) -> grpc.ServerCredentials:
-        self.context()  # says what is wrong with the files, where gRPC would only say that it cannot bind
-        return grpc.ssl_server_credentials(
-            [(self.key.read_bytes(), self.certificate.read_bytes())],
-            self.client_ca.read_bytes() if self.client_ca else None,
-            require_client_auth=self.client_ca is not None,
-        )
+
+class _Port(NamedTuple):
+    address: Address
+    option: str  # that names it
+    waiver: str  # the option that opens it to other hosts without authentication
+    waived: bool
 
 
 @dataclass(frozen=True)
 class Endpoints:
+    """Every port that a server opens."""
+
     grpc: tuple[Address, ...]
     metrics: Address | None
     health: Address | None = None  # plaintext, and health checks alone: Kubernetes probes cannot do TLS
-    tls: Tls | None = None
+    tls: ServerTls | None = None
     insecure: bool = False
     insecure_metrics: bool = False
 
     @property
-    def metrics_tls(self) -> Tls | None:
+    def metrics_tls(self) -> ServerTls | None:
         """Metrics are plain HTTP on loopback and where the operator said so, and mutual TLS elsewhere."""
         if self.metrics is None or self.metrics.is_local or self.insecure or self.insecure_metrics:
             return None
         return self.tls
 
     def check(self) -> None:
+        """Refuses ports that are unsafe or taken."""
         authenticates = self.tls is not None and self.tls.client_ca is not None
-        doors = [(address, "--listen", "--insecure", self.insecure) for address in self.grpc]
+        ports = self._ports()
+        for port in ports:
+            if not (port.address.is_local or authenticates or port.waived):
+                raise InputError(
+                    f"{port.option} {port.address} is open to other hosts and nothing authenticates them: "
+                    f"pass --tls-cert, --tls-key and --tls-client-ca, or {port.waiver}"
+                )
+        named = [port.address for port in ports if port.address.port != 0]
+        if len(set(named)) < len(named):
+            raise InputError("the same address is given twice: give each option its own")
+        for port in ports:
+            check_free(port.address, port.option)
+
+    def _ports(self) -> list[_Port]:
+        ports = [_Port(address, "--listen", "--insecure", self.insecure) for address in self.grpc]
         if self.health:
-            doors.append((self.health, "--health", "", True))
+            ports.append(_Port(self.health, "--health", waiver="", waived=True))
         if self.metrics:
             if self.metrics.port is None:
                 raise InputError("Prometheus cannot scrape a Unix socket: give --metrics HOST:PORT, or off")
-            doors.append((self.metrics, "--metrics", "--insecure-metrics", self.insecure or self.insecure_metrics))
-        for address, option, waiver, waived in doors:
-            if not (address.is_local or authenticates or waived):
-                raise InputError(
-                    f"{option} {address} is open to other hosts and nothing authenticates them: "
-                    f"pass --tls-cert, --tls-key and --tls-client-ca, or {waiver}"
-                )
-        named = [address for address, *_ in doors if address.port != 0]
-        if len(set(named)) < len(named):
-            raise InputError("the same address is given twice: give each option its own")
-        for address, option, *_ in doors:
-            check_free(address, option)
+            ports.append(_Port(self.metrics, "--metrics", "--insecure-metrics", self.insecure or self.insecure_metrics))
+        return ports

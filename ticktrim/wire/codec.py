@@ -13,7 +13,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from ticktrim.wire import signals_pb2 as pb
 
 SERVICE = "ticktrim.v1.SignalService"
-STREAM, PREDICT, DESCRIBE = (f"/{SERVICE}/{method}" for method in ("Stream", "Predict", "Describe"))
+STREAM = f"/{SERVICE}/Stream"
+DESCRIBE = f"/{SERVICE}/Describe"
 SYMBOL_BYTES = 128
 
 
@@ -80,3 +81,13 @@ _FIXED64 = 1  # the wire type
 SEQUENCE_TAG = pb.Reply.SEQUENCE_FIELD_NUMBER << 3 | _FIXED64
 LATENCY_TAG = pb.Reply.LATENCY_NS_FIELD_NUMBER << 3 | _FIXED64
 reply_tail = struct.Struct("<BQBQ").pack  # (SEQUENCE_TAG, sequence, LATENCY_TAG, latency_ns)
+
+_TICK_SEQUENCE_TAG = pb.Tick.SEQUENCE_FIELD_NUMBER << 3 | _FIXED64
+_EVENT_TIME_TAG = pb.Tick.EVENT_TIME_NS_FIELD_NUMBER << 3 | _FIXED64
+_SEND_TIME_TAG = pb.Tick.SEND_TIME_NS_FIELD_NUMBER << 3 | _FIXED64
+_pack_tick_tail = struct.Struct("<BQBqBq").pack
+
+
+def tick_tail(sequence: int, event_time_ns: int, send_time_ns: int) -> bytes:
+    """The fields of a tick that change with each one, other than its values."""
+    return _pack_tick_tail(_TICK_SEQUENCE_TAG, sequence, _EVENT_TIME_TAG, event_time_ns, _SEND_TIME_TAG, send_time_ns)

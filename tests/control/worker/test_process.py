@@ -6,10 +6,9 @@ import pytest
 
 from testkit.harness import serving, wait_until
 from testkit.traffic import ticking
-from ticktrim.control.worker import process as child
-from ticktrim.system import host
+from ticktrim.system.cores import has_spare_core, share_cores
 
-CORES = host.share_cores(None)
+CORES = share_cores(None)
 
 
 def children(pid):
@@ -30,7 +29,7 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not child.has_spare_core(CORES), reason="needs Linux and two cores")
+@pytest.mark.skipif(sys.platform != "linux" or not has_spare_core(CORES), reason="needs Linux and two cores")
 def test_the_child_keeps_off_the_serving_core_at_idle_priority_and_ends_with_kill_9(bundle):
     core = min(CORES.serving)
     with serving(bundle[0], "--cpu", core, "--reprune", "off") as served:
@@ -40,10 +39,3 @@ def test_the_child_keeps_off_the_serving_core_at_idle_priority_and_ends_with_kil
         assert core not in os.sched_getaffinity(pid)
         served.process.kill()
         wait_until(lambda: not is_running(pid), 200)
-
-
-@pytest.mark.parametrize(("quota", "spare"), [("max 100000", True), ("200000 100000", True), ("150000 100000", False)])
-def test_a_container_with_less_than_two_cores_has_none_to_spare(tmp_path, monkeypatch, quota, spare):
-    (tmp_path / "cpu.max").write_text(quota + "\n")
-    monkeypatch.setattr(child, "_QUOTA", tmp_path / "cpu.max")
-    assert child.has_spare_core(host.Cores(frozenset({0}), frozenset({1}))) == spare

@@ -1,4 +1,4 @@
-"""What the server and its low-priority child say to each other. Neither imports the other.
+"""What the server and its worker say to each other.
 
 A message is one MessagePack frame, then its models and arrays as frames of raw bytes: those are never
 copied into an encoding, which would hold the server's GIL.
@@ -31,11 +31,15 @@ class Score(msgspec.Struct, tag=True):
 
 
 class Scored(msgspec.Struct, tag=True):
+    """The answer to `Score`."""
+
     fidelity: float | None  # None until the model in service has met enough windows
     windows: int  # held for a re-prune
 
 
 class Reprune(msgspec.Struct, tag=True):
+    """Asks for a model that holds the budget while everything runs `slowdown` times slower than measured."""
+
     slowdown: float
     budget_us: float
 
@@ -57,10 +61,13 @@ class Declined(msgspec.Struct, tag=True):
 
 
 class Failed(msgspec.Struct, tag=True):
+    """The job, or the worker itself, went wrong."""
+
     reason: str
 
 
 Message = Begin | Serving | Score | Scored | Reprune | Repruned | Declined | Failed
+Result = tuple[Message, list[bytes]]  # a message and its blobs
 _decoder = msgspec.msgpack.Decoder(tuple[Message, int])
 
 
@@ -69,6 +76,6 @@ def send(connection: Connection, message: Message, blobs: Sequence[bytes] = ()) 
         connection.send_bytes(frame)
 
 
-def receive(connection: Connection) -> tuple[Message, list[bytes]]:
+def receive(connection: Connection) -> Result:
     message, count = _decoder.decode(connection.recv_bytes())
     return message, [connection.recv_bytes() for _ in range(count)]

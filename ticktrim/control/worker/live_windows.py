@@ -11,17 +11,26 @@ from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
 from ticktrim.fidelity import fidelity
 
-MAX_WINDOWS, MAX_BYTES = 2048, 64 * 2**20
-MIN_SCORED, MAX_SCORED = 100, 1024
-MIN_JUDGED, MAX_JUDGED = 100, 512
+# The windows that are held for a re-prune.
+MAX_WINDOWS = 2048
+MAX_BYTES = 64 * 2**20
+# Those that live fidelity is taken over.
+MIN_SCORED = 100
+MAX_SCORED = 1024
+# Those that a re-pruned model is judged on.
+MIN_JUDGED = 100
+MAX_JUDGED = 512
 _TAIL_TICKS = 4  # one row may recur by chance, as a book flickers; this many in a row hardly do
 
 
 class LiveWindows:
+    """The newest sampled windows, with the signals that the dense model and the one in service give for them."""
+
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         signature = bundle.manifest.signature
-        self._shape, self._dtype = (signature.window, signature.features), np.dtype(signature.dtype)
+        self._shape = (signature.window, signature.features)
+        self._dtype = np.dtype(signature.dtype)
         self._dense = self._serving = Model(bundle.files[bundle.manifest.dense.file], bundle.name)
         room = MAX_BYTES // (signature.window * signature.features * self._dtype.itemsize)
         self._windows: deque[np.ndarray] = deque(maxlen=int(np.clip(room, jobs.MIN_WINDOWS, MAX_WINDOWS)))
@@ -45,7 +54,7 @@ class LiveWindows:
         signals, denses = map(np.stack, zip(*self._pairs, strict=True))
         return jobs.Scored(fidelity(signals, denses, self._bundle.manifest.signal_variance), len(self._windows))
 
-    def reprune(self, slowdown: float, budget_us: float) -> tuple[jobs.Message, list[bytes]]:
+    def reprune(self, slowdown: float, budget_us: float) -> jobs.Result:
         from ticktrim.control.worker.reprune import reprune  # most servers never need it
 
         fitted, judged = hold_out(list(self._windows))
@@ -59,8 +68,15 @@ class LiveWindows:
             np.stack([_signal(each, window) for window in judged])
             for each in (self._dense, Model(model, self._bundle.name), self._serving)
         )
-        scores = (fidelity(signals, dense, self._bundle.manifest.signal_variance) for signals in (new, rival))
-        return jobs.Repruned(rung, next(scores), next(scores), len(fitted), len(judged)), [model]
+        variance = self._bundle.manifest.signal_variance
+        repruned = jobs.Repruned(
+            rung,
+            fidelity=fidelity(new, dense, variance),
+            rival_fidelity=fidelity(rival, dense, variance),
+            fitted_windows=len(fitted),
+            judged_windows=len(judged),
+        )
+        return repruned, [model]
 
 
 def hold_out(windows: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:

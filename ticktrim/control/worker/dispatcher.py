@@ -1,8 +1,9 @@
-"""Work on sampled live windows, which the child process does: scoring fidelity, and re-pruning."""
+"""Samples live windows, gives the worker its jobs, and acts on their results."""
 
 import asyncio
-import time
+import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ticktrim.bundle.manifest import Rung
@@ -10,7 +11,7 @@ from ticktrim.control.controller import Controller, Decision
 from ticktrim.control.deployment import Deployment, rungs
 from ticktrim.control.journal import Journal
 from ticktrim.control.worker import jobs
-from ticktrim.control.worker.process import Child
+from ticktrim.control.worker.process import WorkerProcess
 from ticktrim.errors import InputError
 from ticktrim.runtime.runtime import Runtime
 
@@ -21,36 +22,54 @@ RESTART_S = 30.0  # after the child has failed
 
 @dataclass(frozen=True)
 class _Request:
+    """A re-prune, and the model in service that it has to beat."""
+
     controller: Controller
     rival: Rung
     slowdown: float
 
 
-class RepruneWorker:
-    def __init__(self, core: Runtime, deployment: Deployment, journal: Journal, child: Child) -> None:
-        self._core, self._deployment, self._journal, self._child = core, deployment, journal, child
+class Dispatcher:
+    """Keeps the worker scoring live fidelity, and has it re-prune when the controller asks."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        deployment: Deployment,
+        journal: Journal,
+        worker: WorkerProcess,
+        clock: Callable[[], float],
+    ) -> None:
+        self._runtime = runtime
+        self._deployment = deployment
+        self._journal = journal
+        self._worker = worker
+        self._clock = clock
         self._samples: deque[bytes] = deque(maxlen=4 * BATCH)
         self._held = 0  # windows in the child
         self._wanted: _Request | None = None
-        self._job: asyncio.Future[tuple[jobs.Message, list[bytes]]] | None = None
+        self._job: asyncio.Future[jobs.Result] | None = None
         self._running: _Request | None = None  # None while the job is scoring
-        self._scoring = ""  # a version
-        self._resume_s = 0.0
+        self._scoring = ""  # the version that the job is scoring
+        self._resume_s = -math.inf
 
     async def start(self) -> None:
         """Starting a process can stall this one for tens of milliseconds, so it comes before the first tick."""
-        await self._child.start()
-        self._job = self._child.ask(self._deployment.bundle, self._deployment.serving.onnx, jobs.Score())
+        await self._worker.start()
+        self._job = self._worker.ask(self._deployment.bundle, self._deployment.serving.onnx, jobs.Score())
 
-    async def sample(self) -> None:
-        """Runs for as long as the server, and ends the child with it."""
+    async def keep_sampling(self) -> None:
+        """Runs for as long as the server, and ends the worker with it."""
         try:
             while True:
                 await asyncio.sleep(SAMPLE_S)
-                if (window := self._core.sample_window()) is not None:
-                    self._samples.append(window.tobytes())
+                self.sample()
         finally:
-            self._child.close()
+            self._worker.close()
+
+    def sample(self) -> None:
+        if (window := self._runtime.sample_window()) is not None:
+            self._samples.append(window.tobytes())
 
     def reprune(self, controller: Controller, slowdown: float) -> None:
         self._wanted = _Request(controller, controller.current, slowdown)
@@ -62,9 +81,12 @@ class RepruneWorker:
             return None
         if not self._job.done():
             return None
-        job, request, self._job, self._running = self._job, self._running, None, None
+        job = self._job
+        request = self._running
+        self._job = None
+        self._running = None
         if request:
-            request.controller.repruning = False
+            request.controller.reprune_ended()
         result, blobs = job.result()
         if isinstance(result, jobs.Failed):
             await self._fail(result.reason, repruning=request is not None)
@@ -78,24 +100,27 @@ class RepruneWorker:
         return None
 
     def _start(self, controller: Controller) -> None:
-        wanted, deployment = self._wanted, self._deployment
+        wanted = self._wanted
+        deployment = self._deployment
         if wanted and (wanted.controller is not controller or wanted.rival is not controller.current):
-            wanted.controller.repruning = False
+            wanted.controller.reprune_ended()
             wanted = self._wanted = None
-        if time.monotonic() < self._resume_s:
+        if self._clock() < self._resume_s:
             return
-        if wanted and self._held >= jobs.MIN_WINDOWS and self._child.holds(deployment.bundle):
-            self._running, self._wanted = wanted, None
+        if wanted and self._held >= jobs.MIN_WINDOWS and self._worker.holds(deployment.bundle):
+            self._running = wanted
+            self._wanted = None
             job = jobs.Reprune(wanted.slowdown, controller.budget_us)
-            self._job = self._child.ask(deployment.bundle, deployment.serving.onnx, job)
+            self._job = self._worker.ask(deployment.bundle, deployment.serving.onnx, job)
         elif len(self._samples) >= BATCH:
             self._scoring = deployment.serving.model.version
-            self._job = self._child.ask(deployment.bundle, deployment.serving.onnx, jobs.Score(), list(self._samples))
+            self._job = self._worker.ask(deployment.bundle, deployment.serving.onnx, jobs.Score(), list(self._samples))
             self._samples.clear()
 
     async def _scored(self, result: jobs.Scored) -> float | None:
         """Returns the live fidelity if it is under the floor."""
-        deployment, journal = self._deployment, self._journal
+        deployment = self._deployment
+        journal = self._journal
         self._held = result.windows
         journal.flag("child_failed", None)
         # A pinned model of an earlier bundle had another dense model, and cannot be scored by this one.
@@ -115,8 +140,8 @@ class RepruneWorker:
             return None
         # Fidelity on other windows does not compare: place it on the ladder's scale by its lead over the rival.
         rung = replace(result.rung, fidelity=request.rival.fidelity + result.fidelity - result.rival_fidelity)
-        if objection := controller.objection(request.rival, rung, result.fidelity, result.rival_fidelity):
-            await self._reject(objection)
+        if reason := controller.rejection_reason(request.rival, rung, result.fidelity, result.rival_fidelity):
+            await self._reject(reason)
             return None
         try:
             self._deployment.ready[rung.version] = await self._deployment.load(onnx, rung.version)
@@ -137,5 +162,7 @@ class RepruneWorker:
     async def _fail(self, reason: str, repruning: bool) -> None:
         if repruning:
             self._journal.reprunes.labels("failed").inc()
-        self._held, self._resume_s, self._journal.fidelity = 0, time.monotonic() + RESTART_S, None
+        self._held = 0
+        self._resume_s = self._clock() + RESTART_S
+        self._journal.fidelity = None
         await self._journal.alert("child_failed", reason)

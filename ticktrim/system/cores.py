@@ -1,22 +1,28 @@
-"""What the serving thread asks of the operating system and the interpreter, so that a tick never waits."""
+"""Which cores the serving thread and its helpers run on, and at what priority, so that a tick never waits for them."""
 
-import gc
+import ctypes
 import os
 import sys
 import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from ticktrim.errors import InputError
 from ticktrim.system.timers import set_timer_slack
 
 _LINUX = sys.platform == "linux"
 _HAS_SCHEDSTAT = os.path.exists("/proc/thread-self/schedstat")
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_LIBC = ctypes.PyDLL(None)  # its calls keep Python's lock, so they give no helper a turn
+_LOWEST_PRIORITY = 19
 
 
 @dataclass(frozen=True)
 class Cores:
+    """The logical CPUs of one server."""
+
     serving: frozenset[int]
     spare: frozenset[int]  # for everything but ticks; empty with one core
 
@@ -33,9 +39,20 @@ def share_cores(cpu: int | None) -> Cores:
     return Cores(frozenset({cpu}), allowed - {cpu})
 
 
+def has_spare_core(cores: Cores, quota_file: Path = _QUOTA) -> bool:
+    """Under a container's quota of less than two cores, a child process would get the server throttled too."""
+    quota, period = quota_file.read_text().split() if quota_file.exists() else ("max", "")
+    return bool(cores.spare) and (quota == "max" or int(quota) >= 2 * int(period))
+
+
+def spare_cores_now(cores: Cores) -> frozenset[int]:
+    """Call it on the serving thread. Unless that is pinned, the serving core is wherever it runs now."""
+    return cores.spare - {_LIBC.sched_getcpu()} if _LINUX else frozenset()
+
+
 def become_serving_thread(cores: Cores) -> None:
     """Call it before gRPC starts its threads: they inherit the core."""
-    # A thread that wants the GIL asks for it after the switch interval plus its own timer slack. So this
+    # A thread that wants Python's lock asks for it after the switch interval plus its own timer slack. So this
     # thread takes it from a helper within microseconds, while a helper lets a whole tick finish first.
     sys.setswitchinterval(5e-6)
     _settle(cores.serving, timer_slack_ns=1)
@@ -45,18 +62,29 @@ def become_helper_thread(cores: Cores) -> None:
     _settle(cores.spare or cores.serving, timer_slack_ns=5_000_000)
 
 
+def _settle(cpus: frozenset[int], timer_slack_ns: int) -> None:
+    if _LINUX:
+        os.sched_setaffinity(0, cpus)
+    set_timer_slack(timer_slack_ns)
+
+
 def never_preempt(thread: threading.Thread) -> None:
-    """For the thread that relays grpc.aio's events to the loop. Left alone, it interrupts whoever woke it, goes
-    back to sleep and is woken again: a quarter of a tick's context switches."""
+    """For the thread that relays grpc.aio's events to the loop.
+
+    Left alone, it interrupts whoever woke it, goes back to sleep and is woken again. That makes a quarter of a
+    tick's context switches.
+    """
     if _LINUX and thread.native_id and os.sched_getscheduler(0) == os.SCHED_OTHER:
         with suppress(OSError):  # a sandbox may allow only the usual policy
             os.sched_setscheduler(thread.native_id, os.SCHED_BATCH, os.sched_param(0))
 
 
-def _settle(cpus: frozenset[int], timer_slack_ns: int) -> None:
+def run_only_when_idle(pid: int) -> None:
+    """Whatever else wakes on that process's core, such as a helper that holds Python's lock, then runs at once."""
+    os.setpriority(os.PRIO_PROCESS, pid, _LOWEST_PRIORITY)
     if _LINUX:
-        os.sched_setaffinity(0, cpus)
-    set_timer_slack(timer_slack_ns)
+        with suppress(OSError):  # a sandbox may allow only the usual policy
+            os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
 
 
 def awake_s() -> float:
@@ -64,18 +92,5 @@ def awake_s() -> float:
     if not _HAS_SCHEDSTAT:
         return time.thread_time()
     with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-        return time.thread_time() + int(file.read().split()[1]) / 1e9
-
-
-def take_over_garbage_collection() -> None:
-    """From now on only `collect_garbage` collects, and it never walks what start-up built."""
-    gc.collect()
-    gc.freeze()
-    gc.disable()
-
-
-def collect_garbage() -> None:
-    """What the interpreter would have done by now in the middle of some tick."""
-    young, middle, old = gc.get_count()
-    if young > 700:
-        gc.collect(2 if old > 10 else 1 if middle > 10 else 0)
+        queued_ns = int(file.read().split()[1])
+    return time.thread_time() + queued_ns / 1e9

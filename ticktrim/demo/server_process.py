@@ -1,0 +1,32 @@
+"""`ticktrim serve` in a child process that ends with the demo."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from ticktrim.control.loop import Settings
+from ticktrim.control.serve import serve_path
+from ticktrim.errors import TicktrimError
+from ticktrim.server.listen import Address, Endpoints
+from ticktrim.server.run import Options
+from ticktrim.system.process import Child
+
+
+@contextmanager
+def serving(path: Path) -> Iterator[str]:
+    """Serves a model or a bundle on a free loopback port, whose address this yields."""
+    with Child(_serve, path.resolve()) as child:
+        try:
+            address = child.connection.recv()
+        except EOFError:
+            raise TicktrimError("the demo's server did not start: see its message above") from None
+        yield address
+
+
+def _serve(connection: Connection, path: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="ticktrim-") as state:
+        settings = Settings(path, reprune="off", state=Path(state) if path.is_dir() else None)
+        options = Options(Endpoints(grpc=(Address("127.0.0.1", 0),), metrics=None))
+        serve_path(settings, options, lambda ready: connection.send(ready.addresses[0]))

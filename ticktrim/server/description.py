@@ -1,0 +1,38 @@
+"""The answer to `Describe`: what the model reads and writes, and how the server is doing."""
+
+import time
+
+from ticktrim.server.serving_loop import ServingLoop
+from ticktrim.wire import signals_pb2 as pb
+
+
+def describe(serving: ServingLoop, control: pb.Control | None) -> pb.Description:
+    runtime = serving.runtime
+    signature = runtime.model.signature
+    counters = runtime.counters
+    return pb.Description(
+        name=runtime.name,
+        version=runtime.model.version,
+        window=signature.window,
+        features=signature.features,
+        dtype=signature.dtype,
+        signal_shape=signature.signal_shape,
+        inputs=signature.meaning.inputs,
+        outputs=signature.meaning.outputs,
+        break_s=signature.meaning.break_s,
+        budget_us=runtime.budget_us,
+        limits=pb.Limits(
+            message_bytes=runtime.limits.message_bytes, streams=runtime.limits.streams, symbols=runtime.most_symbols
+        ),
+        activity=pb.Activity(
+            uptime_s=time.monotonic() - counters.started_s,
+            ticks=counters.ticks,
+            errors=sum(counters.errors.values()),
+            streams=serving.calls.streams,
+            symbols=len(runtime.symbols),
+            p50_us=counters.recent_us(0.5),
+            p99_us=counters.recent_us(0.99),
+            load=counters.load,
+        ),
+        control=control,
+    )

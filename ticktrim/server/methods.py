@@ -1,0 +1,55 @@
+"""A gRPC method as any transport calls it: bytes in, bytes out.
+
+Handlers do their own decoding, so that bytes that cannot be decoded get an answer like any other fault.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from grpc import StatusCode
+
+from ticktrim.runtime.limits import Reason
+
+Encoded = bytes | Awaitable[bytes]  # a reply, or one that lets other calls in while it is made
+
+
+class Conversation(Protocol):
+    """The server's side of one open stream."""
+
+    def answer(self, message: bytes, received_ns: int) -> Encoded:
+        """Exactly one reply for each message. A refusal is a reply too, and the stream goes on."""
+
+    def close(self) -> None:
+        """Frees what the stream held, however it ended."""
+
+
+@dataclass(frozen=True)
+class Unary:
+    """One message and one reply. A `Refusal` ends the call with its reason's status."""
+
+    answer: Callable[[bytes, int], Encoded]  # takes the message, and when it was received in `perf_counter_ns`
+
+
+@dataclass(frozen=True)
+class Bidirectional:
+    """A stream of messages, each answered in order."""
+
+    open: Callable[[], Conversation]
+
+
+Methods = dict[str, Unary | Bidirectional]  # of one service, by name
+
+STATUSES: dict[Reason, StatusCode] = {
+    "malformed": StatusCode.INVALID_ARGUMENT,
+    "symbol": StatusCode.INVALID_ARGUMENT,
+    "dtype": StatusCode.INVALID_ARGUMENT,
+    "shape": StatusCode.INVALID_ARGUMENT,
+    "not_finite": StatusCode.INVALID_ARGUMENT,
+    "sequence": StatusCode.INVALID_ARGUMENT,
+    "unknown_model": StatusCode.NOT_FOUND,
+    "unknown_sequence": StatusCode.FAILED_PRECONDITION,
+    "signal_not_finite": StatusCode.OUT_OF_RANGE,
+    "limit": StatusCode.RESOURCE_EXHAUSTED,
+    "shutting_down": StatusCode.UNAVAILABLE,
+}

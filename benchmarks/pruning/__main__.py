@@ -1,4 +1,4 @@
-"""python -m benchmarks.pruning [PART ...] [--models NAME ...]: the tables of docs/compression-benchmarks.md."""
+"""python -m benchmarks.pruning [PART ...] [--models NAME ...]: the compression tables of docs/benchmarks.md."""
 
 import argparse
 import os
@@ -9,17 +9,17 @@ import onnxruntime
 from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_limits
 
-from benchmarks.pruning import ingredients, rival, targets
+from benchmarks.pruning import ingredients, rival, runs
 from benchmarks.pruning.subject import SPEEDUPS, Subject
 from benchmarks.publish import DOCS, publish, table
 
-PAGE = "compression-benchmarks.md"
+PAGE = "benchmarks.md"
 PARTS = {  # the header, what makes a model's row, and the models
-    "window": (targets.WINDOW_HEADER, targets.window, tuple(SPEEDUPS)),
+    "window": (runs.WINDOW_HEADER, runs.window, tuple(SPEEDUPS)),
     "rival": (rival.HEADER, rival.compare, tuple(SPEEDUPS)),
-    "refit": (targets.WINDOW_HEADER, targets.refit_only, ("deeplob", "lstm")),
-    "stream": (targets.STREAM_HEADER, targets.stream, ("deeplob", "lstm")),
-    "twice": (targets.WINDOW_HEADER, targets.twice, ("deeplob", "lstm", "tcn", "mlp")),
+    "refit": (runs.WINDOW_HEADER, runs.refit_only, ("deeplob", "lstm")),
+    "stream": (runs.STREAM_HEADER, runs.stream, ("deeplob", "lstm")),
+    "twice": (runs.WINDOW_HEADER, runs.twice, ("deeplob", "lstm", "tcn", "mlp")),
     "ingredients": (ingredients.HEADER, ingredients.ingredients, tuple(SPEEDUPS)),
     "zeros": (ingredients.ZEROS_HEADER, ingredients.zeros, tuple(SPEEDUPS)),
 }
@@ -40,8 +40,8 @@ def main() -> None:
             start = time.monotonic()
             try:
                 cells = row_of(subject_of(name))
-            except targets.NoBundle as refusal:
-                cells = ["–"] * (len(header) - 2) + [f"**missed**: {refusal}"]
+            except runs.NoBundle as refusal:
+                cells = ["–"] * (len(header) - 2) + [f"no bundle: {refusal}"]
             rows = _published_rows(part) | {name: [name, *cells]}
             machine = f"{os.cpu_count()} `{get_host_cpu_name()}` cores with onnxruntime {onnxruntime.__version__}"
             text = table(header, [rows[each] for each in names if each in rows])

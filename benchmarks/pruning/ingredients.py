@@ -2,62 +2,74 @@
 
 from dataclasses import replace
 from functools import cache
+from math import inf
 
 from benchmarks.pruning.subject import SPEEDUPS, Subject
-from ticktrim.compression.dataset import load_dataset
+from ticktrim.compression.allocation.search import Target
+from ticktrim.compression.candidate import Materials, choose_int8, prune_and_refit, quantize_and_score
+from ticktrim.compression.dataset import Dataset, load_dataset
 from ticktrim.compression.finetuning.distiller import Distiller
-from ticktrim.compression.goal import EngineTimer, Goal
+from ticktrim.compression.goal import Method
+from ticktrim.compression.pipeline import VALIDATION_WINDOWS
 from ticktrim.compression.pruning.calibration import weight_layers
 from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS, HISTORY, Pruner
 from ticktrim.compression.sensitivity import allocation_curves, sparse
-from ticktrim.compression.workshop import Method, Workshop
 from ticktrim.graph.emit import emit
 from ticktrim.graph.lower import lower
+from ticktrim.measure.engine import EngineTimer
 
-# Each adds one thing to the one before: the method, and whether history may be cut.
-STEPS = {
-    "uniform, L1": (Method("float", "l1", "uniform"), False),
-    "+ refit": (Method("float", "refit", "uniform"), False),
-    "+ shared threshold": (Method("float", "refit", "threshold"), False),
-    "+ exact allocation": (Method("float", "refit", "exact"), False),
-    "+ history": (Method("float", "refit", "exact"), True),
-    "+ int8": (Method("auto", "refit", "exact"), True),
+STEPS = {  # each adds one thing to the one before
+    "uniform, L1": Method("float", "l1", "uniform", history=False),
+    "+ refit": Method("float", "refit", "uniform", history=False),
+    "+ shared threshold": Method("float", "refit", "threshold", history=False),
+    "+ exact allocation": Method("float", "refit", "exact", history=False),
+    "+ history": Method("float", "refit", "exact"),
+    "+ int8": Method(),
 }
 HEADER = ("model", "rewritten, not pruned", *STEPS, "+ fine-tuning", "+ drifted windows")
 _BASELINE_SLACK = 1.1  # their steps are coarse: better a little too slow than pruned far too much
-_VALIDATION_WINDOWS = 3072
 ZEROED = (0.5, 0.9)
-ZEROS_HEADER = ("model", *(f"{share:.0%} of weights zeroed" for share in ZEROED))
+ZEROS_HEADER = ("model", *(f"{ratio:.0%} of weights zeroed" for ratio in ZEROED))
 
 
-def tutor_of(subject: Subject) -> Distiller:
-    """The data and the distillation that `compress` uses."""
-    study = load_dataset(subject.path, subject.data)
-    return Distiller(study, study.sample(study.splits.validation, _VALIDATION_WINDOWS))
+def distiller_of(dataset: Dataset) -> Distiller:
+    """The distillation that `compress` uses."""
+    return Distiller(dataset, dataset.validation(VALIDATION_WINDOWS))
 
 
 def ingredients(subject: Subject) -> list[str]:
-    tutor, speedup = tutor_of(subject), SPEEDUPS[subject.name]
-    study = tutor.study
-    stopwatch = EngineTimer(study.model, study.probe_rows, Goal(speedup=speedup, calls="window"))
+    dataset = load_dataset(subject.path, subject.data)
+    distiller = distiller_of(dataset)
+    validation = distiller.validation
+    engine = EngineTimer(dataset.model, dataset.timing_rows, "window")
+    speedup = SPEEDUPS[subject.name]
 
     @cache
     def swept(criterion: str) -> tuple:
-        pruner = Pruner(study.network, study.windows(study.splits.train, CALIBRATION_WINDOWS), criterion)
-        return pruner, allocation_curves(pruner, tutor.validation.windows, True)
+        pruner = Pruner(dataset.network, dataset.windows(dataset.splits.train, CALIBRATION_WINDOWS), criterion)
+        return pruner, allocation_curves(pruner, validation.windows)
 
-    cells = [cell(subject, emit(swept("refit")[0].dense))]
-    for method, history in STEPS.values():
+    def materials_for(method: Method) -> Materials:
         pruner, curves = swept(method.criterion)
-        curves = [curve for curve in curves if history or curve.layer != HISTORY]
-        workshop = Workshop(pruner, curves, tutor.validation, stopwatch, method)
-        share = (1 if method.allocation == "exact" else _BASELINE_SLACK) / speedup
-        candidate, _ = workshop.make(workshop.plans(share, float("inf")), None)
-        cells.append(cell(subject, emit(candidate.network)))
-    workshop = Workshop(pruner, curves, tutor.validation, stopwatch, method, tuned=True)
-    plans = workshop.plans(1 / speedup, float("inf"))
+        curves = [curve for curve in curves if method.history or curve.layer != HISTORY]
+        return Materials(pruner, curves, validation, engine.rows, engine.relative_work, method)
+
+    cells = [cell(subject, emit(materials_for(Method()).pruner.dense))]
+    for method in STEPS.values():
+        materials = materials_for(method)
+        slack = 1 if method.allocation == "exact" else _BASELINE_SLACK
+        target = Target(slack / speedup, max_loss=inf)
+        int8, allocate = choose_int8(materials, target)
+        allocation, network = prune_and_refit(materials, allocate(target))
+        cells.append(cell(subject, quantize_and_score(materials, int8, allocation, network).model.onnx))
+
+    materials = materials_for(Method())
+    target = Target(1 / speedup, max_loss=inf)
+    int8, allocate = choose_int8(materials, target, finetuned=True)
+    allocation, network = prune_and_refit(materials, allocate(target))
     for drift in (False, True):
-        cells.append(cell(subject, emit(workshop.make(plans, replace(tutor, drift=drift))[0].network)))
+        tuned = network if network is materials.pruner.dense else replace(distiller, drift=drift)(network)
+        cells.append(cell(subject, quantize_and_score(materials, int8, allocation, tuned).model.onnx))
     return cells
 
 
@@ -65,7 +77,7 @@ def zeros(subject: Subject) -> list[str]:
     """Timed against the same graph without zeros, so that ticktrim's rewriting counts for nothing."""
     network = lower(subject.onnx)
     whole = subject.speedup(emit(network))
-    models = (emit(network.replacing(*(sparse(layer, share) for layer in weight_layers(network)))) for share in ZEROED)
+    models = (emit(network.replacing(*(sparse(layer, ratio) for layer in weight_layers(network)))) for ratio in ZEROED)
     return [cell(subject, model, whole) for model in models]
 
 

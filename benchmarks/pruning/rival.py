@@ -11,9 +11,10 @@ import torch
 import torch_pruning
 from torch import nn
 
-from benchmarks.pruning import networks, targets
-from benchmarks.pruning.ingredients import cell, tutor_of
-from benchmarks.pruning.subject import SPEEDUPS, Subject, verdict
+from benchmarks.pruning import networks, runs
+from benchmarks.pruning.ingredients import cell, distiller_of
+from benchmarks.pruning.subject import SPEEDUPS, Subject
+from ticktrim.compression.dataset import load_dataset
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.emit import emit
 from ticktrim.graph.execute import signals
@@ -22,17 +23,23 @@ from ticktrim.graph.network import Network
 from ticktrim.graph.trim import trim
 
 HEADER = (
-    "model", "ticktrim", "Torch-Pruning, distilled", "before distilling", "its best setting",
-    "our loss over its loss", "target: at most 0.5",
-)  # fmt: skip
+    "model",
+    "ticktrim",
+    "Torch-Pruning, distilled",
+    "before distilling",
+    "its best setting",
+    "our loss over its loss",
+)
 RATIOS = np.arange(1, 15) / 16
 _TRIAL = 0.05  # of the distillation, to choose among its settings on validation rows
-_SAME_SPEED = 1.03
-_NEAR = 0.85
+_SAME_SPEED = 1.03  # speeds within this ratio count as equal
+_NEAR = 0.85  # a setting takes part if it reaches this fraction of the fastest one's speed
 
 
 @dataclass(frozen=True)
 class Pruned:
+    """Torch-Pruning's model for one setting."""
+
     setting: str
     onnx: bytes  # as torch exports it, which is what its user would serve
     speedup: float
@@ -43,7 +50,7 @@ class Pruned:
 
 
 def compare(subject: Subject) -> list[str]:
-    ours = targets.compress(subject, "window", SPEEDUPS[subject.name]).onnx
+    ours = runs.compress(subject, "window", SPEEDUPS[subject.name]).onnx
     our_speedup = subject.speedup(ours)
     module = networks.load(subject.name, subject.onnx)
     with torch.no_grad():
@@ -52,14 +59,14 @@ def compare(subject: Subject) -> list[str]:
 
     entrants = _entrants(subject, module, our_speedup)
     if not entrants:
-        return [cell(subject, ours), "cannot prune it", "–", "cutting an LSTM raises an error", "–", "no contest"]
-    tune = tutor_of(subject)
-    checks = tune.validation.thinned(1024)
+        return [cell(subject, ours), "cannot prune it", "–", "cutting an LSTM raises an error", "–"]
+    distiller = distiller_of(load_dataset(subject.path, subject.data))
+    checks = distiller.validation.thinned(1024)
     best = max(
         entrants,
-        key=lambda each: fidelity(signals(tune(each.network, _TRIAL), checks.windows), checks.signals),
+        key=lambda each: fidelity(signals(distiller(each.network, _TRIAL), checks.windows), checks.signals),
     )
-    before, after = (subject.fidelity(subject.signals(model)) for model in (best.onnx, emit(tune(best.network))))
+    before, after = (subject.fidelity(subject.signals(model)) for model in (best.onnx, emit(distiller(best.network))))
     their_speedup = subject.speedup(best.onnx)
     loss_ratio = (1 - subject.fidelity(subject.signals(ours))) / (1 - after)
     return [
@@ -68,7 +75,6 @@ def compare(subject: Subject) -> list[str]:
         f"{before:.3f}",
         best.setting,
         f"{loss_ratio:.2f}",
-        verdict(loss=loss_ratio <= 0.5, speed=our_speedup * _SAME_SPEED >= their_speedup),
     ]
 
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.publish import real_data
 
-SPEEDUPS = {"deeplob": 5, "lstm": 5, "tcn": 6, "mlp": 3, "transformer": 2}  # the targets, for window calls
+SPEEDUPS = {"deeplob": 5, "lstm": 5, "tcn": 6, "mlp": 3, "transformer": 2}  # asked for, with window calls
 _ROUNDS = 25
 _CALLS = 40  # in a row, so that each model has the caches as it would alone
 
@@ -19,6 +19,8 @@ Timer = Callable[[], float]  # makes one call and says how many nanoseconds it t
 
 
 class Subject:
+    """One of the real dense models, by name."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.path = real_data() / "models" / f"{name}.onnx"
@@ -67,11 +69,6 @@ def medians_us(timers: Sequence[Timer], rounds: int = _ROUNDS) -> list[float]:
     """Takes turns between the timers, so that a noisy moment hits them all."""
     times_ns = [[[timer() for _ in range(_CALLS)] for timer in timers] for _ in range(rounds)]
     return (np.median(times_ns, axis=(0, 2)) / 1e3).tolist()
-
-
-def verdict(**targets: bool) -> str:
-    missed = [name for name, met in targets.items() if not met]
-    return f"**missed** ({', '.join(missed)})" if missed else "met"
 
 
 def _session(model: bytes) -> onnxruntime.InferenceSession:

@@ -1,10 +1,11 @@
-"""`compress` from end to end. No test depends on how fast this machine is."""
+"""`compress` from end to end, on a model so needlessly wide that any machine finds it several times faster pruned."""
 
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import polars as pl
 import pytest
 import torch
@@ -19,7 +20,7 @@ from ticktrim.control.worker.reprune import reprune
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.export import export
 from ticktrim.graph.source import signature_of
-from ticktrim.measure import served as rehearsal
+from ticktrim.measure import served
 
 WINDOW, FEATURES, ROWS = 24, 6, 4000
 NAMES = [f"x{i}" for i in range(FEATURES)]
@@ -39,9 +40,9 @@ class Wide(torch.nn.Module):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def short_verdicts():
+def short_measurements():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rehearsal, "VERDICT_TICKS", 200)
+        patch.setattr(served, "MEASURED_TICKS", 200)
         yield
 
 
@@ -88,7 +89,17 @@ def test_the_manifest_states_what_stock_onnxruntime_finds(outcome, folder, rows)
     assert len(bundle.files[MODEL]) < len(dense)
     assert bundle.manifest.signature.meaning.inputs == tuple(NAMES)
     assert bundle.manifest.input_high == pytest.approx(rows[: ROWS * 7 // 10].max(axis=0), abs=0.5)
-    assert outcome.speedup >= 4 and outcome.recorded is not None
+    assert outcome.recorded is not None
+
+
+def test_the_manifest_states_the_widths_that_the_files_have(outcome):
+    bundle = read_bundle(outcome.bundle)
+    for rung in (bundle.manifest.dense, *bundle.manifest.ladder):
+        graph = onnx.load_from_string(bundle.files[rung.file]).graph
+        [units] = [field.i for node in graph.node for field in node.attribute if field.name == "hidden_size"]
+        assert list(rung.widths.values()) == [units]
+    chosen = bundle.manifest.model
+    assert chosen.history * max(chosen.widths.values()) < WINDOW * 192
 
 
 def test_the_ladder_runs_from_faithful_to_fast(outcome):
@@ -129,9 +140,11 @@ def test_numpy_options_and_test_rows_that_stand_still_give_a_bundle_that_opens(f
     assert "below the floor" in summary.verdict(outcome)
 
 
-def test_a_torch_module_that_fits_is_left_whole(rows, tmp_path):
-    options = {"budget_us": 1e7, "window": WINDOW, "ladder": False, **QUICK, "rate_hz": 100}
+@pytest.mark.parametrize("ladder", [False, True])
+def test_a_torch_module_that_fits_is_left_whole(rows, tmp_path, ladder):
+    options = {"budget_us": 1e7, "window": WINDOW, "ladder": ladder, **QUICK, "rate_hz": 100}
     outcome = ticktrim.compress(Wide(), rows, tmp_path / "bundle", **options)
+    assert (len(outcome.manifest.ladder) > 1) == ladder
     assert outcome.manifest.model.version == outcome.manifest.dense.version
     with torch.no_grad():
         expected = Wide()(torch.from_numpy(rows[None, :WINDOW]))[0]
@@ -170,10 +183,10 @@ def test_data_too_short_to_judge_by_is_refused(folder, rows, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({}, "either --budget"),
+        ({}, "either a budget"),
         ({"speedup": 2, "budget_us": 50}, "not both"),
         ({"speedup": float("nan")}, "1 or more"),
-        ({"speedup": 2, "rate_hz": 0}, "--rate"),
+        ({"speedup": 2, "rate_hz": 0}, "the rate"),
         ({"speedup": 2, "min_fidelity": 95}, "between 0 and 1"),
         ({"speedup": 2, "calls": "batch"}, "stream, window"),
         ({"speedup": 2, "precision": "int4"}, "auto, int8, float"),

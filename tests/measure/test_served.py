@@ -1,12 +1,7 @@
-"""However `compress` or `demo` is stopped, it stops, and leaves nothing behind."""
+"""Timing models in the real server."""
 
-import os
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,42 +9,30 @@ import pytest
 from testkit import bundles
 from testkit.harness import serving
 from ticktrim.client import replay
-from ticktrim.measure.served import replay_all
-
-REHEARSAL = """
-from types import SimpleNamespace
-from ticktrim.measure.served import rehearsing
-from ticktrim.engine.model import load
-with rehearsing(SimpleNamespace(goal=None)) as rehearsal:
-    print(rehearsal._serve(load("bundle")), flush=True)
-    input()
-"""
-DEMO = """
-from pathlib import Path
-from ticktrim.demo.tour import _serving
-with _serving(Path("bundle"), "--reprune", "off") as address:
-    print(address, flush=True)
-    input()
-"""
+from ticktrim.engine.model import Model
+from ticktrim.measure import served
+from ticktrim.measure.engine import EngineTimer
+from ticktrim.measure.served import ServerTimer, replay_all
+from ticktrim.measure.server_process import timed_server
 
 
-@pytest.fixture
-def temporary():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # short enough to hold sockets
-        yield Path(folder)
+@pytest.mark.parametrize("calls", ["stream", "window"])
+def test_each_model_gets_its_own_figures_from_one_server(calls, monkeypatch):
+    monkeypatch.setattr(served, "MEASURED_TICKS", 100)
+    models = [Model(bundles.mlp(width), "m") for width in (8, 16)]
+    engine = EngineTimer(models[0], np.random.default_rng(0).normal(size=(200, bundles.FEATURES)), calls)
+    answered = []
 
+    def noting_version(*arguments, **options):
+        sent = replay_all(*arguments, **options)
+        answered.append(set(sent.versions))
+        return sent
 
-@pytest.mark.parametrize("script", [REHEARSAL, DEMO], ids=["compress", "demo"])
-def test_kill_9_leaves_no_server_and_no_file(tmp_path, temporary, script):
-    bundles.write(tmp_path / "bundle")
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    environment = os.environ | {"TMPDIR": str(temporary)}
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=environment, **pipes) as parent:
-        assert parent.stdout.readline(), parent.stderr.read()
-        assert list(temporary.glob("ticktrim-*"))
-        parent.kill()
-        _, messages = parent.communicate(timeout=60)  # stderr ends only when every descendant has
-    assert b"Traceback" not in messages and not list(temporary.glob("ticktrim-*"))
+    monkeypatch.setattr(served, "replay_all", noting_version)
+    with timed_server(models[0]) as server:
+        times = ServerTimer(server, engine, rate_hz=1000).time(models)
+    assert answered == [{model.version} for model in models] * 5
+    assert all(0 < time.latency.p50_us <= time.latency.p99_us and time.load > 0 for time in times)
 
 
 def test_ctrl_c_during_a_measurement_is_not_swallowed(tmp_path, monkeypatch):

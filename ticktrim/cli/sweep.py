@@ -8,9 +8,12 @@ import typer
 
 from ticktrim.cli.compress import ModelArgument, MoreData
 from ticktrim.cli.data import BreakOption, ColumnsOption, DataOption, read_data
+from ticktrim.errors import InputError
 
 if TYPE_CHECKING:
     from ticktrim.compression.outcome import Curve
+
+_LOWEST_SHOWN = -9.999  # a lower fidelity would not fit its column
 
 
 def sweep(
@@ -27,20 +30,31 @@ def sweep(
     pause: BreakOption = None,
 ) -> None:
     """Prune one layer at a time, and plot how much of the signal survives."""
-    from ticktrim.compression import sweep as sweeps
+    from ticktrim.compression import sensitivity
     from ticktrim.compression.dataset import load_dataset
+    from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS
+    from ticktrim.compression.report.sweep import CHART, TABLE, write_sweep
 
-    study = load_dataset(model, read_data([*data, *(more_data or ())], columns, pause))
+    dataset = load_dataset(model, read_data([*data, *(more_data or ())], columns, pause))
     out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out).close()  # fail now rather than after the work
-    print(f"{'fidelity at ratio':24}" + "".join(f"{step / 10:7.1f}" for step in range(10)))
-    result = sweeps.sweep(study, criterion, windows, _print_curve)
-    sweeps.write_sweep(result.curves, out)
+    validation = dataset.validation(windows)
+    calibration = dataset.windows(dataset.splits.train, CALIBRATION_WINDOWS)
+
+    _print_row("fidelity at ratio", [f"{ratio:.1f}" for ratio in sensitivity.RATIOS])
+
+    def print_curve(curve: "Curve") -> None:
+        cells = {point.ratio: f"{max(point.fidelity, _LOWEST_SHOWN):.3f}" for point in curve.points}
+        _print_row(f"{curve.layer} ({curve.dense_width})", [cells.get(ratio, "-") for ratio in sensitivity.RATIOS])
+
+    result = sensitivity.sweep(dataset.network, calibration, validation, criterion, print_curve)
+    if not result.curves:
+        raise InputError(f"{dataset.model.name} has no layer that can shrink: `ticktrim inspect` says why")
+    write_sweep(result.curves, out)
     print(f"{len(result.curves)} layers, {result.evaluations} evaluations.")
-    print(f"Chart: {out / sweeps.CHART}\nTable: {out / sweeps.TABLE}")
+    print(f"Chart: {out / CHART}\nTable: {out / TABLE}")
 
 
-def _print_curve(curve: "Curve") -> None:
-    cells = {round(point.ratio * 10): f"{max(point.fidelity, -9.999):7.3f}" for point in curve.points}
-    name = f"{curve.layer} ({curve.dense_width})"
-    print(f"{name:24}" + "".join(cells.get(step, f"{'-':>7}") for step in range(10)), flush=True)
+def _print_row(name: str, cells: list[str]) -> None:
+    """Columns have fixed widths, so that each row can be printed as soon as it is measured."""
+    print(f"{name:24}" + "".join(f"{cell:>7}" for cell in cells), flush=True)

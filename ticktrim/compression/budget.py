@@ -1,148 +1,212 @@
-"""Closes the loop between a goal and the finished model, and builds the ladder around the result."""
+"""Closes the loop between a goal and a finished model: aim, build, measure, and decide whether to try again.
 
-from collections.abc import Callable
+Nothing here builds or times a model itself. Those steps come in as functions.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from ticktrim.bundle.manifest import HEADROOM
-from ticktrim.compression.allocation.search import Plan
-from ticktrim.compression.goal import Measurement, as_model
-from ticktrim.compression.workshop import Candidate, Workshop
+from ticktrim.compression.allocation.search import Allocation, Target
+from ticktrim.compression.candidate import Allocate, Candidate
+from ticktrim.compression.goal import Goal, Measurement
 from ticktrim.errors import BudgetError
-from ticktrim.graph.network import Network
-from ticktrim.measure.served import ServerTimer
 from ticktrim.units import format_us
 
-Tune = Callable[[Network], Network] | None
 Say = Callable[[str], None]
+Build = Callable[[Sequence[Allocation]], Candidate]
+Measure = Callable[[Candidate], Measurement]
+Estimate = Callable[[float, Allocation], float]  # a quick overshoot, given the server's own work per tick in µs
 
-_AIMS = 4
-_ATTEMPTS = 4
-_FASTER = (0.7, 0.45, 0.3)  # the ladder's costs, against the chosen model's
-_SLOWER = (1.5, 2.3)
-_RUNG_ROOM = 0.6  # of the loss that the floor allows, for a faster rung: it serves later, on a market that has moved
-_REFIT_SUFFICES = 0.99  # above this, slower rungs gain little from fine-tuning, and it takes them the most memory
-_DISTINCT = 0.88  # a rung costs at most this much of the one above
+_CURVE_PESSIMISM = 1.3  # the curves' losses add up to more than a model loses once it is refitted as a whole
+
+# When to try again, and with what.
+_MAX_ATTEMPTS = 4
+_CLOSE_ENOUGH = 1.04  # an overshoot this small lies within the aim's margin, and another attempt would chase noise
+_RETREAT_MARGIN = 0.85  # after a model below the floor, aim at this fraction of the loss that would just have done
+_DEEPEST_RETREAT = 0.1  # but at no less than this fraction of the loss that was tried
+_ADVANCE_MARGIN = 0.9  # after a model that its loss limit kept slow, aim at this fraction of what the floor allows
+_LONGEST_ADVANCE = 3.0  # but at no more than this many times the loss that was tried
+_SHORTEST_ADVANCE = 1.1  # and, while the goal is not met, at no less than this many times
+_HEADROOM_WORTH_SPENDING = 1.3  # once the goal is met, less loss headroom than this is not worth another attempt
+_JUST_BELOW = 0.999  # rules out an allocation that is known to end below the floor
+
+# How quick estimates correct a target before anything is built.
+_MAX_ESTIMATES = 4
+_NEAR_THE_AIM = 0.9  # an overshoot between this and 1 is as good as can be estimated
+_TAIL_EXPONENT = 1.2  # part of a tick's latency is not the model's, so cost must move further than the overshoot
+_ESTIMATE_MARGIN = 0.98  # to land inside the aim rather than on it
+_BELOW_TOO_SLOW = 0.97  # rules out a cost that was estimated too slow
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The dense model against the goal."""
+
+    candidate: Candidate
+    overshoot: float
+    measurement: Measurement | None  # None where a quick estimate already ruled it out
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One model that was built, and what came of it."""
+
+    target: Target
+    proposed: Allocation  # the allocator's first choice; the candidate may have been built to its second
+    candidate: Candidate
+    measurement: Measurement | None  # None for a model below the floor, which is not timed
 
 
 def loss_allowed(min_fidelity: float) -> float:
-    """What the curves may predict in all. Refitting the whole model wins some of it back."""
-    return 1.3 * (1 - min_fidelity)
+    """The total loss that the curves may predict for a model that is to end above this floor."""
+    return _CURVE_PESSIMISM * (1 - min_fidelity)
 
 
-def fit(
-    workshop: Workshop, dense: Candidate, rehearsal: ServerTimer, tune: Tune, say: Say
-) -> tuple[Candidate, Measurement]:
-    """The most faithful model found that meets the goal."""
-    goal = rehearsal.goal
-    judged = []
-    excess = rehearsal.estimate(dense.model)
-    if excess <= 1 / HEADROOM:
-        judged.append((dense, rehearsal.verdict(dense.model)))
-        if goal.is_met(judged[0][1]):
-            return judged[0]
-        excess = goal.excess(judged[0][1])
-    share, most_loss = 1 / excess, loss_allowed(goal.min_fidelity)
-    made, unfaithful = set(), []
-    too_lossy = np.inf  # the least predicted loss that ended below the floor
-    for _ in range(_ATTEMPTS):
-        aimed, plans = _aim(workshop, rehearsal, share, most_loss)
-        if plans[0].choice in made and not any(goal.is_met(verdict) for _, verdict in judged):
-            aimed, plans = share, workshop.plans(share, most_loss)  # the verdict outranks hasty estimates
-        if plans[0].choice in made:
-            break
-        share = aimed
-        made.add(plans[0].choice)
-        candidate, plan = workshop.make(plans, tune)
-        room = (1 - goal.min_fidelity) / max(1 - candidate.fidelity, 1e-6)
-        if room < 1:
-            say(f"  fidelity {candidate.fidelity:.4f} is below the floor: pruning less")
-            unfaithful.append(candidate.fidelity)
-            too_lossy = min(too_lossy, plans[0].loss)
-            most_loss = plans[0].loss * max(0.85 * room, 0.1)
-            continue
-        verdict = rehearsal.verdict(candidate.model)
-        say(f"  {_figures(candidate, verdict)}")
-        judged.append((candidate, verdict))
-        if goal.excess(verdict) <= 1.04:  # the aim has headroom, and another attempt would chase noise
-            break
-        held_back = plan.share > share  # by the loss allowed
-        if held_back and not goal.is_met(verdict):  # the last of the room is better spent than the run lost
-            most_loss = min(max(most_loss, plan.loss) * float(np.clip(0.9 * room, 1.1, 3)), 0.999 * too_lossy)
-        elif held_back:
-            if room < 1.3:
+def loss_headroom(fidelity: float, min_fidelity: float) -> float:
+    """How many times its loss a model could lose and stay above the floor. Under 1, it is below the floor."""
+    return (1 - min_fidelity) / max(1 - fidelity, 1e-6)
+
+
+def retreat(predicted_loss: float, headroom: float) -> float:
+    """The loss to allow next, after a model with this predicted loss ended below the floor."""
+    return predicted_loss * _RETREAT_MARGIN * headroom
+
+
+def first_target(baseline: Baseline, goal: Goal) -> Target | None:
+    """None if the dense model already meets the goal."""
+    if baseline.measurement and goal.is_met(baseline.measurement):
+        return None
+    return Target(1 / baseline.overshoot, loss_allowed(goal.min_fidelity))
+
+
+def next_target(attempts: Sequence[Attempt], goal: Goal) -> Target | None:
+    """What to try after these attempts, or None if another is not worth its time."""
+    if len(attempts) >= _MAX_ATTEMPTS:
+        return None
+    last = attempts[-1]
+    headroom = loss_headroom(last.candidate.fidelity, goal.min_fidelity)
+    if last.measurement is None:  # below the floor: the same cost, with less loss
+        max_loss = max(retreat(last.proposed.loss, headroom), _DEEPEST_RETREAT * last.proposed.loss)
+        return replace(last.target, max_loss=max_loss)
+
+    overshoot = goal.overshoot(last.measurement)
+    if overshoot <= _CLOSE_ENOUGH:
+        return None
+    built = last.candidate.allocation
+    relative_cost = min(last.target.relative_cost, built.relative_cost / overshoot)
+    if built.relative_cost <= last.target.relative_cost:  # as cheap as was asked, so ask for cheaper
+        return Target(relative_cost, last.target.max_loss)
+
+    # The loss limit kept the model from being as cheap as was asked. Raise it, towards what the floor allows.
+    tried_loss = max(last.target.max_loss, built.loss)
+    advance = min(_ADVANCE_MARGIN * headroom, _LONGEST_ADVANCE)
+    if goal.is_met(last.measurement):  # only the margin is missing
+        return Target(relative_cost, tried_loss * advance) if headroom >= _HEADROOM_WORTH_SPENDING else None
+    too_lossy = min((each.proposed.loss for each in attempts if each.measurement is None), default=np.inf)
+    return Target(relative_cost, min(tried_loss * max(advance, _SHORTEST_ADVANCE), _JUST_BELOW * too_lossy))
+
+
+def estimate_target(target: Target, allocate: Allocate, estimate: Callable[[Allocation], float]) -> Target:
+    """Tail latency is not proportional to cost, so this moves the cost until an estimate lands just inside the aim."""
+    inside = None  # the dearest target so far that was fast enough
+    too_slow = np.inf  # the last cost that was not
+    for _ in range(_MAX_ESTIMATES):
+        allocation = allocate(target)[0]
+        overshoot = estimate(allocation)
+        if overshoot <= 1:
+            inside = target
+            if overshoot > _NEAR_THE_AIM or allocation.loss == 0:
                 break
-            most_loss = max(most_loss, plan.loss) * min(0.9 * room, 3)
-        share = min(share, plan.share / goal.excess(verdict))
-    judged = judged or [(dense, rehearsal.verdict(dense.model))]
-    best = min(judged, key=lambda pair: (not goal.is_met(pair[1]), goal.excess(pair[1])))
-    if not goal.is_met(best[1]):
-        cause = f", and a cheaper one had fidelity {max(unfaithful):.4f}" if unfaithful else ""
-        if not workshop.can_shrink:
-            cause += ". No layer can shrink (`ticktrim inspect` says why)"
-        raise BudgetError(
-            f"no model with fidelity {goal.min_fidelity:g} or more reaches {goal}. The best had "
-            f"{_figures(*best)} and took {best[1].load:.0%} of a core{cause}: "
-            "relax the target, --rate or --min-fidelity"
-        )
+        elif allocation.relative_cost > target.relative_cost:  # the loss limit allows nothing faster
+            break
+        else:
+            too_slow = allocation.relative_cost
+        corrected = _ESTIMATE_MARGIN * allocation.relative_cost / overshoot**_TAIL_EXPONENT
+        target = replace(target, relative_cost=min(corrected, _BELOW_TOO_SLOW * too_slow))
+        if inside and target.relative_cost <= inside.relative_cost:
+            break
+    return inside or target
+
+
+def meet_budget(
+    goal: Goal,
+    baseline: Baseline,
+    *,
+    allocate: Allocate,
+    estimate: Estimate,
+    build: Build,
+    measure: Measure,
+    say: Say,
+    can_shrink: bool = True,
+) -> tuple[Candidate, Measurement]:
+    """Builds models for as long as `next_target` finds one worth trying, and returns the best that meets the goal.
+
+    Raises `BudgetError` if none does.
+    """
+    attempts: list[Attempt] = []
+    target = first_target(baseline, goal)
+    while target is not None:
+        measurements = [measurement for _, measurement in _measured(baseline, attempts)]
+        overhead_us = _server_overhead_us(measurements[-1], goal) if measurements else 0.0
+        aimed = estimate_target(target, allocate, partial(estimate, overhead_us))
+        allocations = allocate(aimed)
+        if _was_tried(allocations[0], attempts) and not any(map(goal.is_met, measurements)):
+            aimed = target  # the estimates led back to a model that a full measurement has ruled out
+            allocations = allocate(aimed)
+        if _was_tried(allocations[0], attempts):
+            break
+
+        candidate = build(allocations)
+        measurement = None
+        if candidate.fidelity >= goal.min_fidelity:
+            measurement = measure(candidate)
+            say(f"  {_figures(candidate, measurement)}")
+        else:
+            say(f"  fidelity {candidate.fidelity:.4f} is below the floor: pruning less")
+        attempts.append(Attempt(aimed, allocations[0], candidate, measurement))
+        target = next_target(attempts, goal)
+
+    measured = _measured(baseline, attempts) or [(baseline.candidate, measure(baseline.candidate))]
+    meeting_goal = [(candidate, measurement) for candidate, measurement in measured if goal.is_met(measurement)]
+    best = min(meeting_goal or measured, key=lambda pair: goal.overshoot(pair[1]))
+    if not meeting_goal:
+        raise _refusal(goal, *best, attempts, can_shrink)
     return best
 
 
-def _aim(workshop: Workshop, rehearsal: ServerTimer, share: float, most_loss: float) -> tuple[float, list[Plan]]:
-    """Tail latency is not proportional to cost, so time unfitted models until one lands just inside the goal."""
-    inside: tuple[float, list[Plan]] | None = None
-    too_slow = np.inf
-    for _ in range(_AIMS):
-        plans = workshop.plans(share, most_loss)
-        excess = rehearsal.estimate(as_model(workshop.search.sketch(plans[0].choice)))
-        if excess <= 1:
-            inside = share, plans
-            if excess > 0.9 or plans[0].loss == 0:
-                break
-        elif plans[0].share > share:  # nothing faster is allowed
-            break
-        else:
-            too_slow = plans[0].share
-        share = min(plans[0].share / excess**1.2 * 0.98, 0.97 * too_slow)
-        if inside and share <= inside[0]:
-            break
-    return inside or (share, workshop.plans(share, most_loss))
+def _measured(baseline: Baseline, attempts: Sequence[Attempt]) -> list[tuple[Candidate, Measurement]]:
+    tried: list[Baseline | Attempt] = [baseline, *attempts]
+    return [(each.candidate, each.measurement) for each in tried if each.measurement]
 
 
-def build_ladder(workshop: Workshop, chosen: Candidate, min_fidelity: float, tune: Tune) -> list[Candidate]:
-    """Slowest first, all above the floor. Each rung is clearly faster than the one before, and but for the
-    chosen one, which has the verdict, more faithful than every faster one."""
-    ladder = [chosen]
-    floor = 1 - _RUNG_ROOM * (1 - min_fidelity)
-    most_loss = loss_allowed(floor)
-    for factor in _FASTER:
-        share = min(chosen.share * factor, ladder[-1].share * _FASTER[0])
-        for _ in range(2):
-            plans = workshop.plans(share, most_loss)
-            if plans[0].share > _DISTINCT * ladder[-1].share:
-                break
-            rung, _ = workshop.make(plans[:1], tune)
-            if rung.fidelity >= floor:
-                if rung.share <= _DISTINCT * ladder[-1].share:
-                    ladder.append(rung)
-                break
-            most_loss = plans[0].loss * 0.85 * (1 - floor) / (1 - rung.fidelity)
-    if chosen.fidelity >= _REFIT_SUFFICES:
-        tune = None
-    for factor in _SLOWER:
-        if chosen.share * factor < _DISTINCT and ladder[0].fidelity < 0.9999:
-            rung, _ = workshop.make(workshop.plans(chosen.share * factor, loss_allowed(min_fidelity))[:1], tune)
-            if rung.fidelity > ladder[0].fidelity and _DISTINCT * rung.share >= ladder[0].share:
-                ladder.insert(0, rung)
-    return [
-        rung
-        for index, rung in enumerate(ladder)
-        if rung is chosen or all(rung.fidelity > faster.fidelity for faster in ladder[index + 1 :])
-    ]
+def _was_tried(allocation: Allocation, attempts: Sequence[Attempt]) -> bool:
+    return any(attempt.proposed.widths == allocation.widths for attempt in attempts)
 
 
-def _figures(candidate: Candidate, verdict: Measurement) -> str:
+def _server_overhead_us(measurement: Measurement, goal: Goal) -> float:
+    """The server's work per tick beyond the engine's."""
+    return max(0.0, 1e6 * measurement.load / goal.rate_hz - measurement.model.work_us)
+
+
+def _refusal(
+    goal: Goal, best: Candidate, measurement: Measurement, attempts: Sequence[Attempt], can_shrink: bool
+) -> BudgetError:
+    below_floor = [attempt.candidate.fidelity for attempt in attempts if attempt.measurement is None]
+    cause = f", and a cheaper one had fidelity {max(below_floor):.4f}" if below_floor else ""
+    if not can_shrink:
+        cause += ". No layer can shrink (`ticktrim inspect` says why)"
+    return BudgetError(
+        f"no model with fidelity {goal.min_fidelity:g} or more reaches {goal}. The best had "
+        f"{_figures(best, measurement)} and took {measurement.load:.0%} of a core{cause}: "
+        "relax the target, the rate or the minimum fidelity"
+    )
+
+
+def _figures(candidate: Candidate, measurement: Measurement) -> str:
     return (
-        f"fidelity {candidate.fidelity:.4f}, tick-latency p99 {format_us(verdict.model.p99_us)}, "
-        f"a {verdict.speedup:.2f}× speed-up"
+        f"fidelity {candidate.fidelity:.4f}, tick-latency p99 {format_us(measurement.model.p99_us)}, "
+        f"a {measurement.speedup:.2f}× speed-up"
     )

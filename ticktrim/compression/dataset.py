@@ -15,6 +15,7 @@ from ticktrim.fidelity import signal_variance
 from ticktrim.graph.export import export
 from ticktrim.graph.lower import lower
 from ticktrim.graph.network import Network
+from ticktrim.graph.signature import Meaning, Signature
 from ticktrim.graph.source import read_model, signature_of, with_meaning
 from ticktrim.market.read import read
 from ticktrim.market.ticks import Run, Ticks
@@ -26,49 +27,57 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 Data = Location | Sequence[Location] | np.ndarray | Ticks
 
-_PROBE_ROWS = 4096
-_LEAST_WINDOWS = 50  # in each part: a fidelity over fewer says nothing about the next ticks
+_TIMING_ROWS = 4096
+_MIN_WINDOWS = 50  # in each part: a fidelity over fewer says nothing about the next ticks
+# The dense signal counts as constant where its standard deviation is below this fraction of its size.
+_MIN_VARIATION = 1e-4
+_MIN_VARIATION_ON_RAW_BOOK = 0.1  # raw prices saturate a model that was trained on features, though seldom entirely
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """The dense model with the ticks that it reads, split in time into training, validation and test windows."""
+
     network: Network
     model: Model  # the dense model, with its columns' names
     ticks: Ticks
     splits: Splits
-    least_spread: float  # the dense signal's standard deviation must exceed this share of its size
+    min_variation: float  # the dense signal's standard deviation must exceed this fraction of its size
 
     def windows(self, part: Windows, count: int) -> np.ndarray:
-        return self._spread(part, count).take(slice(None))
+        return self._thinned(part, count).take(slice(None))
 
     def sample(self, part: Windows, count: int) -> Sample:
-        chosen = self._spread(part, count)
+        chosen = self._thinned(part, count)
         return Sample.of(self.model, chosen.take(slice(None)), chosen.labels)
 
     def validation(self, count: int) -> Sample:
         """Refuses data that is too short to judge by, or on which the dense signal is nearly constant."""
         for name, part in self.splits._asdict().items():
-            if len(part) < _LEAST_WINDOWS:
+            if len(part) < _MIN_WINDOWS:
                 raise InputError(
                     f"the {name} part of {self.ticks.source} is too short to measure fidelity: it needs "
-                    f"{_LEAST_WINDOWS} windows of {part.window} ticks and has {len(part)}, so give more data"
+                    f"{_MIN_WINDOWS} windows of {part.window} ticks and has {len(part)}, so give more data"
                 )
         sample = self.sample(self.splits.validation, count)
-        size = float(np.square(sample.signals, dtype=np.float64).sum()) / len(sample.signals)
-        if signal_variance(sample.signals) <= self.least_spread**2 * size:
+        mean_square = float(np.square(sample.signals, dtype=np.float64).sum()) / len(sample.signals)
+        if signal_variance(sample.signals) <= self.min_variation**2 * mean_square:
             raise InputError(
                 f"the dense model's signal is nearly constant on {self.ticks.source}, so fidelity would mean "
                 "nothing: give the features that it was trained on, scaled as they were in training"
             )
         return sample
 
-    def _spread(self, part: Windows, count: int) -> Windows:
-        return part.where(evenly(len(part), count, part.window * self.ticks.rows[0].nbytes))
+    def _thinned(self, part: Windows, count: int) -> Windows:
+        window_bytes = part.window * self.ticks.rows[0].nbytes
+        return part.where(evenly(len(part), count, window_bytes))
 
     @property
-    def probe_rows(self) -> np.ndarray:
+    def timing_rows(self) -> np.ndarray:
+        """Consecutive ticks from the start of the validation part, to time models on."""
         window = self.model.signature.window
-        return self.ticks.rows[self.splits.validation.ends[0] + 1 - window :][: window + _PROBE_ROWS]
+        start = self.splits.validation.ends[0] + 1 - window
+        return self.ticks.rows[start : start + window + _TIMING_ROWS]
 
     @property
     def recorded_gaps_s(self) -> np.ndarray | None:
@@ -79,7 +88,7 @@ class Dataset:
         return gaps_s if len(gaps_s) else None
 
     def input_ranges(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """Over the training rows."""
+        """Each input's lowest and highest value over the training rows."""
         ends = self.splits.train.ends
         stretches = np.split(ends, np.flatnonzero(np.diff(ends) != 1) + 1)
         parts = [self.ticks.rows[run[0] + 1 - self.model.signature.window : run[-1] + 1] for run in stretches]
@@ -89,34 +98,43 @@ class Dataset:
 
 
 def load_dataset(model: "Location | torch.nn.Module", data: Data, window: int | None = None) -> Dataset:
+    """`window` is needed only for a torch module."""
     ticks = _as_ticks(data)
-    if isinstance(model, str | os.PathLike):
-        if Path(model).is_dir():
-            raise InputError(f"{model} is a folder: give an ONNX file, such as a bundle's dense.onnx")
-        onnx, name = read_model(Path(model)), Path(model).stem
-    elif not hasattr(model, "parameters"):
-        raise InputError(f"the model is of type {type(model).__name__}: give an ONNX file's path or a torch module")
-    elif window is None or window < 1:
-        raise InputError("a torch module does not say how many ticks it reads: pass window=T")
-    else:
-        import torch
-
-        dtype = next((weight.dtype for weight in model.parameters()), torch.float32)
-        example = torch.zeros((1, window, ticks.rows.shape[1]), dtype=dtype)
-        onnx, name = export(model, example), type(model).__name__
-
+    name = Path(model).stem if isinstance(model, str | os.PathLike) else type(model).__name__
+    onnx = _as_onnx(model, window, features=ticks.rows.shape[1])
     signature = signature_of(onnx)
     ticks = ticks.for_model(signature)
-    outputs = tuple(f"{signature.output_name}_{i}" for i in range((1, *signature.signal_shape)[-1]))
-    outputs = signature.meaning.outputs or outputs
-    break_s = signature.meaning.break_s if ticks.times_ns is None else ticks.break_s
-    meaning = replace(signature.meaning, inputs=ticks.names, outputs=outputs, break_s=break_s)
+    meaning = _completed_meaning(signature, ticks)
     if meaning != signature.meaning:
         onnx = with_meaning(onnx, meaning)
     network = lower(onnx)
-    # Raw prices saturate a model that was trained on features, though seldom entirely.
-    least_spread = 0.1 if ticks.is_book and not signature.meaning.inputs else 1e-4
-    return Dataset(network, Model(onnx, name, network), ticks, split(ticks, signature.window), least_spread)
+    may_expect_features = ticks.is_book and not signature.meaning.inputs
+    min_variation = _MIN_VARIATION_ON_RAW_BOOK if may_expect_features else _MIN_VARIATION
+    return Dataset(network, Model(onnx, name, network), ticks, split(ticks, signature.window), min_variation)
+
+
+def _as_onnx(model: "Location | torch.nn.Module", window: int | None, features: int) -> bytes:
+    if isinstance(model, str | os.PathLike):
+        if Path(model).is_dir():
+            raise InputError(f"{model} is a folder: give an ONNX file, such as a bundle's dense.onnx")
+        return read_model(Path(model))
+    if not hasattr(model, "parameters"):
+        raise InputError(f"the model is of type {type(model).__name__}: give an ONNX file's path or a torch module")
+    if window is None or window < 1:
+        raise InputError("a torch module does not say how many ticks it reads: pass window=T")
+    import torch
+
+    dtype = next((weight.dtype for weight in model.parameters()), torch.float32)
+    return export(model, torch.zeros((1, window, features), dtype=dtype))
+
+
+def _completed_meaning(signature: Signature, ticks: Ticks) -> Meaning:
+    """The model's own description of its columns, filled in from the data."""
+    stated = signature.meaning
+    output_count = signature.signal_shape[-1] if signature.signal_shape else 1
+    outputs = stated.outputs or tuple(f"{signature.output_name}_{i}" for i in range(output_count))
+    break_s = stated.break_s if ticks.times_ns is None else ticks.break_s
+    return replace(stated, inputs=ticks.names, outputs=outputs, break_s=break_s)
 
 
 def _as_ticks(data: Data) -> Ticks:
@@ -126,4 +144,5 @@ def _as_ticks(data: Data) -> Ticks:
         if data.ndim != 2 or data.dtype.kind not in "fiu" or not np.isfinite(data).all():
             raise InputError("an array of ticks must be (rows, features) and hold only finite numbers")
         return Ticks(np.ascontiguousarray(data), (), (Run("", 0, len(data)),))
-    return read([os.fspath(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)])
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    return read([os.fspath(path) for path in paths])

@@ -13,6 +13,8 @@ Kind = Literal["filters", "neurons", "units", "heads", "history", "weights"]
 
 @dataclass(frozen=True)
 class Point:
+    """The whole model's scores with one layer pruned to one width."""
+
     ratio: float  # the fraction removed
     width: int  # how many are kept
     fidelity: float
@@ -46,6 +48,8 @@ class LayerChange:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
+    """What `compress` returns: the bundle's manifest, and all that its report shows."""
+
     name: str
     manifest: Manifest
     speedup_asked: float | None  # None where a budget was given instead

@@ -1,65 +1,76 @@
 """Finished models and their figures, as a bundle's manifest and files."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from ticktrim.bundle import store
-from ticktrim.bundle.manifest import FORMAT_VERSION, Manifest
+from ticktrim.bundle.manifest import FORMAT_VERSION, Latency, Manifest
+from ticktrim.compression.candidate import Candidate, Materials
 from ticktrim.compression.dataset import Dataset
-from ticktrim.compression.goal import Measurement
+from ticktrim.compression.goal import Goal, Measurement
 from ticktrim.compression.samples import WORST_FIDELITY, Sample, evenly
-from ticktrim.compression.workshop import Candidate
 from ticktrim.fidelity import signal_variance
-from ticktrim.measure.served import ServerTimer
 
-_STORED_BYTES = 8 << 20  # of calibration windows
+_STORED_BYTES = 8 << 20  # of calibration windows, for re-pruning
+_MIN_STORED_WINDOWS = 64
 _SPEEDUP_BUDGET = 1.5  # times the measured p99: a tail moves by tens of percent from one minute to the next
 
 
-def pack(
-    study: Dataset,
-    rehearsal: ServerTimer,
-    dense: Candidate,
-    ladder: Sequence[Candidate],
-    chosen: Candidate,
-    verdict: Measurement,
-    validation: Sample,
-    test: Sample,
-    float_only: bool,
-) -> tuple[Manifest, dict[str, bytes]]:
-    """Times the other rungs and scores every rung on the test rows."""
-    goal = rehearsal.goal
-    others = [rung for rung in ladder if rung is not chosen]
-    timed = rehearsal.latencies([rung.model for rung in others])
-    latencies = {chosen: verdict.model, **dict(zip(others, timed, strict=True))}
-    names = {rung: store.MODEL if rung is chosen else f"rung-{i}.onnx" for i, rung in enumerate(ladder)}
-    scores = {rung: max(test.fidelity_of(rung.model), WORST_FIDELITY) for rung in ladder}
-    low, high = study.input_ranges()
+@dataclass(frozen=True, eq=False)
+class Compressed:
+    """The models that one run ends with, and their times in the server."""
+
+    materials: Materials
+    dense: Candidate
+    chosen: Candidate
+    measurement: Measurement  # of the chosen model
+    ladder: Sequence[Candidate]  # slowest first, the chosen model among them
+    latencies: Mapping[Candidate, Latency]  # by rung
+    recorded: Latency | None  # the chosen model's, with ticks spaced as in the data
+
+
+def pack(compressed: Compressed, dataset: Dataset, goal: Goal, test: Sample) -> tuple[Manifest, dict[str, bytes]]:
+    """Scores every rung on the test rows. The files are all of a bundle's but the report."""
+    materials = compressed.materials
+    files = {store.DENSE: compressed.dense.model.onnx}
+    rungs = []
+    for index, candidate in enumerate(compressed.ladder):
+        file = store.MODEL if candidate is compressed.chosen else f"rung-{index}.onnx"
+        files[file] = candidate.model.onnx
+        test_fidelity = max(test.fidelity_of(candidate.model), WORST_FIDELITY)
+        rungs.append(candidate.rung(file, compressed.latencies[candidate], test_fidelity))
+    files[store.CURVES] = msgspec.json.encode(materials.curves)
+    files[store.CALIBRATION] = _calibration_file(materials.pruner.windows)
+
+    input_low, input_high = dataset.input_ranges()
     manifest = Manifest(
         format_version=FORMAT_VERSION,
-        checksums={},
-        signature=study.network.signature,
-        input_low=low,
-        input_high=high,
-        signal_variance=signal_variance(validation.signals),
+        checksums={},  # the store adds them as it writes
+        signature=dataset.network.signature,
+        input_low=input_low,
+        input_high=input_high,
+        signal_variance=signal_variance(materials.validation.signals),
         calls=goal.calls,
         rate_hz=goal.rate_hz,
-        budget_us=goal.budget_us or float(np.ceil(verdict.model.p99_us * _SPEEDUP_BUDGET)),
+        budget_us=goal.budget_us or float(np.ceil(compressed.measurement.model.p99_us * _SPEEDUP_BUDGET)),
         min_fidelity=goal.min_fidelity,
         cpu=_cpu_name(),
-        dense=dense.rung(store.DENSE, verdict.dense, 1.0),
-        ladder=tuple(rung.rung(names[rung], latencies[rung], scores[rung]) for rung in ladder),
-        chosen=ladder.index(chosen),
-        float_only=float_only,
+        dense=compressed.dense.rung(store.DENSE, compressed.measurement.dense, test_fidelity=1.0),
+        ladder=tuple(rungs),
+        chosen=compressed.ladder.index(compressed.chosen),
+        float_only=materials.method.precision == "float",
     )
-    return manifest, {store.DENSE: dense.model.onnx, **{names[rung]: rung.model.onnx for rung in ladder}}
+    return manifest, files
 
 
-def calibration_file(windows: np.ndarray) -> bytes:
+def _calibration_file(windows: np.ndarray) -> bytes:
+    count = max(_MIN_STORED_WINDOWS, _STORED_BYTES // windows[0].nbytes)
     file = io.BytesIO()
-    np.save(file, windows[evenly(len(windows), max(64, _STORED_BYTES // windows[0].nbytes))])
+    np.save(file, windows[evenly(len(windows), count)])
     return file.getvalue()
 
 

@@ -1,43 +1,58 @@
-"""`compress`: from a dense model and a goal to a bundle."""
+"""`compress`: from a dense model and a goal to a bundle.
 
-from collections.abc import Callable
+    curves ─► allocate ─► prune, refit ─► fine-tune ─► quantize ─► measure ─► ladder ─► bundle
+                 ▲                                                    │
+                 └──────────── too slow, or below the floor ──────────┘
+
+`_run_steps` is that diagram. `compress` checks the options before it and writes the bundle after it.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from threadpoolctl import threadpool_limits
 
 from ticktrim.bundle import store
-from ticktrim.bundle.manifest import Calls
-from ticktrim.compression.allocation.search import Allocation
-from ticktrim.compression.budget import Say, build_ladder, fit
+from ticktrim.bundle.manifest import HEADROOM, Calls
+from ticktrim.compression.allocation.search import Allocation, AllocationRule
+from ticktrim.compression.budget import Baseline, Say, first_target, meet_budget
+from ticktrim.compression.candidate import (
+    Candidate,
+    Materials,
+    choose_int8,
+    prune_and_refit,
+    quantize_and_score,
+    unfitted_model,
+)
 from ticktrim.compression.dataset import Data, Dataset, Location, load_dataset
 from ticktrim.compression.finetuning import finetune
 from ticktrim.compression.finetuning.distiller import FINETUNE_STEPS, Distiller
-from ticktrim.compression.goal import EngineTimer, Goal
+from ticktrim.compression.goal import Goal, Measurement, Method, PrecisionMode
+from ticktrim.compression.ladder import build_ladder, first_rung_target
 from ticktrim.compression.outcome import Outcome
-from ticktrim.compression.packing import calibration_file, pack
+from ticktrim.compression.packing import Compressed, pack
 from ticktrim.compression.pruning.criteria import Criterion
 from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS, Pruner
-from ticktrim.compression.quantization import Mode
-from ticktrim.compression.report import html as report
+from ticktrim.compression.report import html
 from ticktrim.compression.report.breakdown import layer_changes
 from ticktrim.compression.samples import Sample, predictions
 from ticktrim.compression.sensitivity import allocation_curves
-from ticktrim.compression.workshop import Candidate, Method, Workshop
 from ticktrim.devices import check_device
+from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
 from ticktrim.graph.layers import Opaque
 from ticktrim.graph.session import denormals_off
-from ticktrim.measure.served import timing_server
+from ticktrim.measure.engine import EngineTimer
+from ticktrim.measure.served import ServerTimer
+from ticktrim.measure.server_process import timed_server
 
 if TYPE_CHECKING:
     import torch
 
-_VALIDATION_WINDOWS = 3072
+VALIDATION_WINDOWS = 3072
 _TEST_WINDOWS = 8192
-_RUNG_TUNING = 0.25  # of the chosen model's steps
 
 
 @threadpool_limits.wrap(limits=1, user_api="blas")  # idle BLAS threads spin, and would disturb the timings
@@ -52,15 +67,15 @@ def compress(
     rate_hz: float = 1000.0,
     min_fidelity: float = 0.95,
     finetune_steps: int = FINETUNE_STEPS,
-    precision: Mode = "auto",
+    precision: PrecisionMode = "auto",
     criterion: Criterion = "refit",
-    allocation: Allocation = "exact",
+    allocation: AllocationRule = "exact",
     history: bool = True,
     ladder: bool = True,
     device: str = "cpu",
     replace: bool = False,
     window: int | None = None,
-    say: Callable[[str], None] = lambda step: None,
+    say: Say = lambda step: None,
 ) -> Outcome:
     """Fits `model` to `budget_us` or `speedup` on this machine, and writes the bundle `out`.
 
@@ -68,81 +83,166 @@ def compress(
     (rows, features) array. Raises `BudgetError` if no model above `min_fidelity` is fast enough.
     """
     goal = Goal(budget_us, speedup, calls, rate_hz, min_fidelity)
-    method = Method(precision, criterion, allocation)
-    store.check_destination(Path(out), replace)
-    study = load_dataset(model, data, window)
-    validation = study.validation(_VALIDATION_WINDOWS)
-    tutor = _tutor(study, validation, finetune_steps, device, say)
+    method = Method(precision, criterion, allocation, history, ladder)
+    bundle = Path(out)
+    store.check_destination(bundle, replace)
+    dataset = load_dataset(model, data, window)
+    validation = dataset.validation(VALIDATION_WINDOWS)
+    distiller = _distiller(dataset, validation, finetune_steps, device, say)
 
-    stopwatch = EngineTimer(study.model, study.probe_rows, goal)
-    with denormals_off(), timing_server(stopwatch) as rehearsal:
-        say("Measuring each layer's sensitivity")
-        pruner = Pruner(study.network, study.windows(study.splits.train, CALIBRATION_WINDOWS), criterion)
-        curves = allocation_curves(pruner, validation.windows, history)
-
-        say(f"Fitting the model to {goal}")
-        workshop = Workshop(pruner, curves, validation, stopwatch, method, tuned=tutor is not None)
-        dense = Candidate(study.network, study.model, pruner.dense_widths, 1.0, 1.0, {})
-        chosen, verdict = fit(workshop, dense, rehearsal, tutor, say)
-
-        rungs = [chosen]
-        if ladder:
-            say("Building the ladder")
-            rungs = build_ladder(workshop, chosen, min_fidelity, tutor and partial(tutor, share=_RUNG_TUNING))
-
+    engine = EngineTimer(dataset.model, dataset.timing_rows, calls)
+    with denormals_off(), timed_server(dataset.model) as process:
+        server = ServerTimer(process, engine, goal.rate_hz)
+        compressed = _run_steps(dataset, validation, goal, method, distiller, engine, server, say)
         say("Scoring on test rows and writing the report")
-        test = study.sample(study.splits.test, _TEST_WINDOWS)
-        manifest, files = pack(study, rehearsal, dense, rungs, chosen, verdict, validation, test, precision == "float")
-        gaps_s = study.recorded_gaps_s
-        recorded = None if gaps_s is None else rehearsal.latencies([chosen.model], gaps_s)[0]
+        test = dataset.sample(dataset.splits.test, _TEST_WINDOWS)
+        manifest, files = pack(compressed, dataset, goal, test)
 
+    dense = compressed.dense
+    chosen = compressed.chosen
     outcome = Outcome(
-        name=Path(out).resolve().name,
+        name=bundle.resolve().name,
         manifest=manifest,
         speedup_asked=goal.speedup,
-        speedup=verdict.speedup,
-        curves=curves,
-        layers=layer_changes(pruner, dense, chosen, calls),
+        speedup=compressed.measurement.speedup,
+        curves=tuple(compressed.materials.curves),
+        layers=layer_changes(compressed.materials.pruner, dense, chosen, calls),
         dense_signals=test.signals,
         signals=predictions(chosen.model, test.windows),
-        bundle=Path(out),
+        bundle=bundle,
         labels=test.labels,
-        recorded=recorded,
-        finetuned=tutor is not None and chosen.widths != dense.widths,
-        notes=_notes(study, chosen, dense, calls, precision),
-        simulated=study.ticks.layout == "simulated",
+        recorded=compressed.recorded,
+        finetuned=distiller is not None and chosen.widths != dense.widths,
+        notes=_notes(dense, chosen, calls, precision),
+        simulated=dataset.ticks.layout == "simulated",
     )
-    files |= {
-        store.CURVES: msgspec.json.encode(curves),
-        store.CALIBRATION: calibration_file(pruner.windows),
-        store.REPORT: report.render(outcome).encode(),
-    }
-    store.write_bundle(Path(out), manifest, files, replace)
+    files[store.REPORT] = html.render(outcome).encode()
+    store.write_bundle(bundle, manifest, files, replace)
     return outcome
 
 
-def _tutor(study: Dataset, validation: Sample, steps: int, device: str, say: Say) -> Distiller | None:
+def _run_steps(
+    dataset: Dataset,
+    validation: Sample,
+    goal: Goal,
+    method: Method,
+    distiller: Distiller | None,
+    engine: EngineTimer,
+    server: ServerTimer,
+    say: Say,
+) -> Compressed:
+    say("Measuring each layer's sensitivity")
+    pruner = Pruner(dataset.network, dataset.windows(dataset.splits.train, CALIBRATION_WINDOWS), method.criterion)
+    curves = allocation_curves(pruner, validation.windows, method.history)
+    materials = Materials(pruner, curves, validation, engine.rows, goal.cost_timer(engine), method)
+
+    say(f"Fitting the model to {goal}")
+    dense = Candidate.dense(dataset.network, dataset.model, pruner.dense_widths)
+    baseline = _measure_baseline(goal, engine, server, dense)
+    target = first_target(baseline, goal)
+    if target is None and not method.ladder:
+        assert baseline.measurement
+        return _time_rungs(materials, dense, dense, baseline.measurement, [dense], dataset, server)
+    target = target or first_rung_target(dense, goal.min_fidelity)
+    int8, allocate = choose_int8(materials, target, finetuned=distiller is not None)
+
+    def build_candidate(allocations: Sequence[Allocation], finetuning: float = 1.0) -> Candidate:
+        allocation, network = prune_and_refit(materials, allocations)
+        if distiller and finetuning and network is not pruner.dense:
+            network = distiller(network, finetuning)
+        return quantize_and_score(materials, int8, allocation, network)
+
+    def estimate(overhead_us: float, allocation: Allocation) -> float:
+        return _estimate_overshoot(goal, engine, server, unfitted_model(pruner, int8, allocation.widths), overhead_us)
+
+    chosen, measurement = meet_budget(
+        goal,
+        baseline,
+        allocate=allocate,
+        estimate=estimate,
+        build=build_candidate,
+        measure=partial(_measure, engine, server),
+        say=say,
+        can_shrink=bool(curves),
+    )
+    ladder = [chosen]
+    if method.ladder:
+        say("Building the ladder")
+        ladder = build_ladder(chosen, goal.min_fidelity, allocate, build_candidate)
+    return _time_rungs(materials, dense, chosen, measurement, ladder, dataset, server)
+
+
+def _measure(engine: EngineTimer, server: ServerTimer, candidate: Candidate) -> Measurement:
+    model = candidate.model
+    served = server.time([model] if model is engine.dense else [engine.dense, model])
+    speedup, _ = engine.speedup(model)
+    return Measurement(dense=served[0].latency, model=served[-1].latency, speedup=speedup, load=served[-1].load)
+
+
+def _estimate_overshoot(
+    goal: Goal, engine: EngineTimer, server: ServerTimer, model: Model, overhead_us: float
+) -> float:
+    """Quicker than `_measure`. A speed-up needs no server, given the server's own work per tick."""
+    if goal.speedup is None:
+        [served] = server.time([model], quick=True)
+        return goal.budget_overshoot(served.latency.p99_us, served.load)
+    speedup, work_us = engine.speedup(model)
+    return goal.speedup_overshoot(speedup, load=(work_us + overhead_us) * goal.rate_hz / 1e6)
+
+
+def _measure_baseline(goal: Goal, engine: EngineTimer, server: ServerTimer, dense: Candidate) -> Baseline:
+    """The dense model gets a full measurement only if an estimate says that it may meet the goal."""
+    overshoot = _estimate_overshoot(goal, engine, server, dense.model, overhead_us=0.0)
+    if overshoot > 1 / HEADROOM:
+        return Baseline(dense, overshoot, measurement=None)
+    measurement = _measure(engine, server, dense)
+    return Baseline(dense, goal.overshoot(measurement), measurement)
+
+
+def _time_rungs(
+    materials: Materials,
+    dense: Candidate,
+    chosen: Candidate,
+    measurement: Measurement,
+    ladder: Sequence[Candidate],
+    dataset: Dataset,
+    server: ServerTimer,
+) -> Compressed:
+    """Adds the times that decide nothing: the other rungs', and the chosen model's at the data's own spacing."""
+    others = [rung for rung in ladder if rung is not chosen]
+    served = server.time([rung.model for rung in others], quick=True)
+    latencies = {rung: time.latency for rung, time in zip(others, served, strict=True)}
+    latencies[chosen] = measurement.model
+    recorded = None
+    if (gaps_s := dataset.recorded_gaps_s) is not None:
+        recorded = server.time([chosen.model], quick=True, gaps_s=gaps_s)[0].latency
+    return Compressed(materials, dense, chosen, measurement, ladder, latencies, recorded)
+
+
+def _distiller(dataset: Dataset, validation: Sample, steps: int, device: str, say: Say) -> Distiller | None:
+    """None where models are only refitted."""
     if steps < 0:
-        raise InputError(f"--finetune-steps must be 0 or more, not {steps}")
+        raise InputError(f"the number of fine-tuning steps must be 0 or more, not {steps}")
     if steps == 0:
         return None
     if not finetune.available():
         say("torch is not installed, so the model is refitted only; the extra [train] adds fine-tuning")
         return None
     check_device(device)
-    return Distiller(study, validation, steps, device)
+    return Distiller(dataset, validation, steps, device)
 
 
-def _notes(study: Dataset, chosen: Candidate, dense: Candidate, calls: Calls, precision: Mode) -> tuple[str, ...]:
-    notes = [
-        f"{layer.name} and the channels that touch it were left alone: {layer.reason}."
-        for layer in study.network.layers
-        if isinstance(layer, Opaque)
-    ]
+def _notes(dense: Candidate, chosen: Candidate, calls: Calls, precision: PrecisionMode) -> tuple[str, ...]:
+    """What was left alone and why, a sentence each."""
+    notes = []
     if chosen is dense:
-        unrounded = " and was not quantized" if precision == "int8" else ""
-        notes.insert(0, f"The dense model already fits, so it was left whole{unrounded}.")
-    streaming = chosen.model.streaming if calls == "stream" else None
-    if streaming and (streaming.fallback or streaming.windowed):
-        notes.append(f"In this model, {streaming}.")
+        not_quantized = " and was not quantized" if precision == "int8" else ""
+        notes.append(f"The dense model already fits, so it was left whole{not_quantized}.")
+    for layer in dense.network.layers:
+        if isinstance(layer, Opaque):
+            notes.append(f"{layer.name} and the channels that touch it were left alone: {layer.reason}.")
+    if calls == "stream":
+        streaming = chosen.model.streaming
+        if streaming.fallback or streaming.windowed:
+            notes.append(f"In this model, {streaming}.")
     return tuple(notes)

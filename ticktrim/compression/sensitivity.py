@@ -1,57 +1,108 @@
 """Sensitivity curves: one layer pruned further and further while the others stay dense."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from ticktrim.compression.outcome import Curve, Point
-from ticktrim.compression.pruning.calibration import Pass, weight_layers
+from ticktrim.compression.pruning.calibration import PartialForward, weight_layers
 from ticktrim.compression.pruning.criteria import zero_smallest
 from ticktrim.compression.pruning.linear import WeightLayer
 from ticktrim.compression.pruning.prune import HISTORY, Pruner
-from ticktrim.compression.samples import WORST_FIDELITY, evenly
+from ticktrim.compression.samples import WORST_FIDELITY, Sample, evenly
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.execute import execute, signals
 from ticktrim.graph.layers import Recurrent
 from ticktrim.graph.network import Network
 
-RATIOS = tuple(step / 10 for step in range(10))
 Options = Mapping[str, Sequence[tuple[float, int]]]  # by layer, each (ratio, width) to try, dense first
 
+RATIOS = tuple(step / 10 for step in range(10))
+_HISTORY_FRACTIONS = (0.8, 0.65, 0.5, 0.4, 0.32, 0.25, 0.18, 0.12, 0.06)
+_HEAD_FRACTIONS = tuple(eighths / 8 for eighths in range(1, 8))
+_VECTOR_WIDTHS = sorted([4, 8, *(base << doublings for base in (16, 24) for doublings in range(10))])  # 16, 24, 32, 48…
+_MAX_WIDTHS = 8  # tried for one layer, besides its dense width
+_MAX_SCORED_WINDOWS = 1024
 
-class Judge:
+
+class FidelityScorer:
     """Scores networks against the dense one on the same windows, and counts how often it ran one."""
 
     def __init__(self, dense: Network, windows: np.ndarray, labels: np.ndarray | None = None) -> None:
-        self._dense, self._windows, self._labels = dense, windows, labels
-        self._stages = Pass(dense, windows)
-        self._reached = 0
+        self._dense = dense
+        self._windows = windows
+        self._labels = labels
+        self._forward = PartialForward(dense, windows)
+        self._reached = 0  # the index of the layer that `_forward` has stopped before
         self.signals = signals(dense, windows)
         self.evaluations = 1
 
-    def point(self, ratio: float, width: int, network: Network | None) -> Point:
-        """None stands for the dense network, which is not run again."""
-        found = self.signals if network is None else self.run(network)
-        accuracy = None
-        if self._labels is not None and found.ndim == 2 and found.shape[1] > max(1, self._labels.max()):
-            known = self._labels >= 0
-            accuracy = float(np.mean(found.argmax(axis=1)[known] == self._labels[known])) if known.any() else None
-        return Point(ratio, width, max(fidelity(found, self.signals), WORST_FIDELITY), accuracy)
+    def point(self, ratio: float, width: int, network: Network) -> Point:
+        found = self.signals if network is self._dense else self.run(network)
+        return Point(ratio, width, max(fidelity(found, self.signals), WORST_FIDELITY), self._accuracy(found))
 
     def run(self, network: Network) -> np.ndarray:
-        """Starts from the dense values just before the first layer that differs."""
+        """The network's signals. Up to its first changed layer, the dense network's values are reused."""
         self.evaluations += 1
         same = [ours is theirs for ours, theirs in zip(self._dense.layers, network.layers, strict=False)]
-        first = same.index(False) if False in same else 0
-        if first < self._reached:
-            self._stages = Pass(self._dense, self._windows)
-        self._reached = first
-        self._stages.reach(self._dense.layers[first])
-        return execute(network, self._stages.values, [network.output])[0].reshape(self.signals.shape)
+        first_changed = same.index(False) if False in same else 0
+        if first_changed < self._reached:
+            self._forward = PartialForward(self._dense, self._windows)
+        self._reached = first_changed
+        self._forward.reach(self._dense.layers[first_changed])
+        return execute(network, self._forward.values, [network.output])[0].reshape(self.signals.shape)
+
+    def _accuracy(self, found: np.ndarray) -> float | None:
+        """None unless some labels are known and the signal has a column for each class."""
+        if self._labels is None:
+            return None
+        known = self._labels >= 0
+        is_classifier = found.ndim == 2 and found.shape[1] > max(1, self._labels.max())
+        if not is_classifier or not known.any():
+            return None
+        return float(np.mean(found.argmax(axis=1)[known] == self._labels[known]))
 
 
-def tenths(pruner: Pruner) -> Options:
+def allocation_curves(pruner: Pruner, windows: np.ndarray, history: bool = True) -> tuple[Curve, ...]:
+    """The curves that the allocator chooses from. Without `history`, the model keeps its whole window."""
+    options = {name: tried for name, tried in vector_widths(pruner).items() if history or name != HISTORY}
+    count = min(_MAX_SCORED_WINDOWS, len(pruner.windows) // 2)  # the pruner's are as many as fit in memory
+    scorer = FidelityScorer(pruner.dense, windows[evenly(len(windows), count)])
+    return tuple(structured_curves(pruner, scorer, options))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Every layer's curve, and how many networks were run to find them."""
+
+    curves: tuple[Curve, ...]
+    evaluations: int
+
+
+def sweep(
+    network: Network,
+    calibration_windows: np.ndarray,
+    validation: Sample,
+    criterion: Literal["refit", "l1", "unstructured"],
+    on_curve: Callable[[Curve], None],
+) -> Sweep:
+    """The curves for a person to read: every layer at the same `RATIOS`."""
+    pruner = Pruner(network, calibration_windows, "refit" if criterion == "refit" else "l1")
+    scorer = FidelityScorer(pruner.dense, validation.windows, validation.labels)
+    if criterion == "unstructured":
+        found = unstructured_curves(pruner.dense, scorer)
+    else:
+        found = structured_curves(pruner, scorer, ratio_grid(pruner))
+    curves = []
+    for curve in found:
+        on_curve(curve)
+        curves.append(curve)
+    return Sweep(tuple(curves), scorer.evaluations)
+
+
+def ratio_grid(pruner: Pruner) -> Options:
     """The ratios 0, 0.1 … 0.9 of every layer."""
     options = {
         name: [(ratio, max(1, round(width * (1 - ratio)))) for ratio in RATIOS]
@@ -60,58 +111,60 @@ def tenths(pruner: Pruner) -> Options:
     return _possible(pruner, options)
 
 
-def fast_sizes(pruner: Pruner, lanes: int = 8) -> Options:
-    """Widths that fill vector registers, about a factor of 1.4 apart: one channel past a register costs as
-    much as a full one. Which of them this CPU rewards is left to the measured costs."""
+def vector_widths(pruner: Pruner) -> Options:
+    """Widths that fill vector registers, since one channel past a register costs as much as a full register.
+
+    Which of them this CPU rewards is left to the measured costs.
+    """
     options = {}
-    for name, width in pruner.dense_widths.items():
+    for name, dense_width in pruner.dense_widths.items():
         if name == HISTORY:
-            sizes = [round(width * share) for share in (0.8, 0.65, 0.5, 0.4, 0.32, 0.25, 0.18, 0.12, 0.06)]
+            widths = [round(dense_width * fraction) for fraction in _HISTORY_FRACTIONS]
         elif pruner.groups[name].kind == "heads":
-            sizes = [round(width * eighths / 8) for eighths in range(1, 8)]
+            widths = [round(dense_width * fraction) for fraction in _HEAD_FRACTIONS]
         else:
-            sizes = [lanes // 2, lanes] + [lanes * base << shift for base in (2, 3) for shift in range(10)]
-            sizes = sorted(size for size in sizes if size < width)[-8:] or [width // 2]
-        options[name] = [(1 - size / width, size) for size in sorted({width, *sizes} - {0}, reverse=True)]
+            narrower = [width for width in _VECTOR_WIDTHS if width < dense_width]
+            widths = narrower[-_MAX_WIDTHS:] or [dense_width // 2]
+        widest_first = sorted({dense_width, *widths} - {0}, reverse=True)
+        options[name] = [(1 - width / dense_width, width) for width in widest_first]
     return _possible(pruner, options)
 
 
 def _possible(pruner: Pruner, options: dict[str, list[tuple[float, int]]]) -> Options:
-    options[HISTORY] = [option for option in options[HISTORY] if pruner.allows_history(option[1])]
+    """Without the histories that the network cannot run on, and the layers that are left with one width."""
+    options[HISTORY] = [(ratio, ticks) for ratio, ticks in options[HISTORY] if pruner.allows_history(ticks)]
     return {name: tried for name, tried in options.items() if len({width for _, width in tried}) > 1}
 
 
-def structured_curves(pruner: Pruner, judge: Judge, options: Options) -> Iterator[Curve]:
+def structured_curves(pruner: Pruner, scorer: FidelityScorer, options: Options) -> Iterator[Curve]:
+    """Whole channels, heads or ticks are removed."""
     for name, tried in options.items():
-        whole = pruner.dense_widths[name]
         points = []
         for ratio, width in tried:
-            network = None
-            if ratio > 0:
-                network = pruner.prune({HISTORY: width}) if name == HISTORY else pruner.prune_one(name, width)
-            points.append(judge.point(ratio, width, network))
-        yield Curve(name, "history" if name == HISTORY else pruner.groups[name].kind, whole, tuple(points))
+            if ratio == 0:
+                network = pruner.dense
+            elif name == HISTORY:
+                network = pruner.prune({HISTORY: width})
+            else:
+                network = pruner.prune_one(name, width)
+            points.append(scorer.point(ratio, width, network))
+        kind = "history" if name == HISTORY else pruner.groups[name].kind
+        yield Curve(name, kind, pruner.dense_widths[name], tuple(points))
 
 
-def allocation_curves(pruner: Pruner, windows: np.ndarray, history: bool = True) -> tuple[Curve, ...]:
-    """The curves that the allocator chooses from."""
-    options = {name: tried for name, tried in fast_sizes(pruner).items() if history or name != HISTORY}
-    judge = Judge(pruner.dense, windows[evenly(len(windows), min(1024, len(pruner.windows) // 2))])
-    return tuple(structured_curves(pruner, judge, options))
-
-
-def unstructured_curves(dense: Network, judge: Judge) -> Iterator[Curve]:
+def unstructured_curves(dense: Network, scorer: FidelityScorer) -> Iterator[Curve]:
+    """Single weights are set to zero."""
     for layer in weight_layers(dense):
         size = layer.weight.size + (layer.recurrence.size if isinstance(layer, Recurrent) else 0)
-        points = [
-            judge.point(ratio, round(size * (1 - ratio)), dense.replacing(sparse(layer, ratio)) if ratio else None)
-            for ratio in RATIOS
-        ]
+        points = []
+        for ratio in RATIOS:
+            network = dense.replacing(sparse(layer, ratio)) if ratio else dense
+            points.append(scorer.point(ratio, round(size * (1 - ratio)), network))
         yield Curve(layer.name, "weights", size, tuple(points))
 
 
 def sparse(layer: WeightLayer, ratio: float) -> WeightLayer:
-    """The layer with that share of its weights, the smallest, set to zero."""
+    """The layer with that fraction of its weights, the smallest, set to zero."""
     if isinstance(layer, Recurrent):
         layer = replace(layer, recurrence=zero_smallest(layer.recurrence, ratio))
     return replace(layer, weight=zero_smallest(layer.weight, ratio))

@@ -24,11 +24,17 @@ def test_the_first_choice_that_fits_is_the_best_that_brute_force_finds(table, li
     assert next((loss for cost, loss in path if cost <= limit), None) == best
 
 
-def test_many_layers_stay_tractable():
+def test_sixty_layers_give_a_frontier_that_holds_the_best_choice_at_every_exchange_rate():
+    """Brute force cannot list 8**60 choices. But at a fixed rate of loss to cost, each layer can choose alone."""
     random = np.random.default_rng(0)
-    costs, losses = -np.sort(random.random((60, 8))), np.sort(random.random((60, 8)) ** 3)
+    costs = -np.sort(random.random((60, 8)))
+    losses = np.sort(random.random((60, 8)) ** 3)
     path = optimal_path(costs, losses)
-    assert (path[0], path[-1]) == ((0,) * 60, (7,) * 60)
+    layers = np.arange(60)
+    assert (np.diff(costs[layers, path].sum(axis=1)) < 0).all()
+    assert (np.diff(losses[layers, path].sum(axis=1)) > 0).all()
+    for rate in np.geomspace(1e-4, 1e4, 50):
+        assert tuple(np.argmin(losses + rate * costs, axis=1).tolist()) in path
 
 
 def test_the_threshold_rule_on_vgg11():

@@ -4,7 +4,13 @@ import pytest
 from tests.graph import zoo
 from ticktrim.compression.pruning.criteria import zero_smallest
 from ticktrim.compression.pruning.prune import HISTORY, Pruner
-from ticktrim.compression.sensitivity import Judge, fast_sizes, structured_curves, tenths, unstructured_curves
+from ticktrim.compression.sensitivity import (
+    FidelityScorer,
+    ratio_grid,
+    structured_curves,
+    unstructured_curves,
+    vector_widths,
+)
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.emit import emit
 from ticktrim.graph.execute import signals
@@ -80,7 +86,7 @@ def test_any_architecture_prunes_to_a_model_that_onnxruntime_runs_and_refit_help
     network = zoo.network(name)
     windows, unseen = zoo.windows(network.signature, 768), zoo.windows(network.signature, 96, seed=1)
     pruners = [Pruner(network, windows, criterion) for criterion in ("refit", "l1")]
-    widths = {layer: options[1][1] for layer, options in fast_sizes(pruners[0]).items()}
+    widths = {layer: options[1][1] for layer, options in vector_widths(pruners[0]).items()}
     dense = zoo.reference(zoo.model(name), unseen)
     refitted, cut = (fidelity(zoo.reference(emit(pruner.prune(widths)), unseen), dense) for pruner in pruners)
     assert refitted > cut - 0.01
@@ -93,27 +99,27 @@ def test_nine_layers_take_82_evaluations_and_leave_the_dense_model_as_it_was():
     before = emit(network)
     pruner = Pruner(network, windows)
     labels = signals(network, windows).argmax(axis=1)
-    judge = Judge(pruner.dense, windows, labels)
-    curves = list(structured_curves(pruner, judge, tenths(pruner)))
-    assert (len(curves), judge.evaluations) == (9, 82)
+    scorer = FidelityScorer(pruner.dense, windows, labels)
+    curves = list(structured_curves(pruner, scorer, ratio_grid(pruner)))
+    assert (len(curves), scorer.evaluations) == (9, 82)
     assert emit(network) == before
     for curve in curves:
         assert [point.width for point in curve.points] == list(range(10, 0, -1))
         assert (curve.points[0].fidelity, curve.points[0].accuracy) == (1, 1)
         alone = zoo.reference(emit(pruner.prune_one(curve.layer, 3)), windows)
-        assert curve.points[7].fidelity == pytest.approx(fidelity(alone, judge.signals), abs=1e-4)
+        assert curve.points[7].fidelity == pytest.approx(fidelity(alone, scorer.signals), abs=1e-4)
         assert curve.points[7].accuracy == np.mean(alone.argmax(axis=1) == labels)
 
 
 def test_history_has_a_curve_unless_the_output_is_per_tick():
     for name, expected in (("lstm", True), ("per_tick", False)):
         network = zoo.network(name)
-        assert (HISTORY in tenths(Pruner(network, zoo.windows(network.signature, 8)))) == expected
+        assert (HISTORY in ratio_grid(Pruner(network, zoo.windows(network.signature, 8)))) == expected
 
 
 def test_an_unstructured_sweep_covers_recurrent_weights():
     network = zoo.network("gru")
-    [curve, *_] = unstructured_curves(network, Judge(network, zoo.windows(network.signature, 64)))
+    [curve, *_] = unstructured_curves(network, FidelityScorer(network, zoo.windows(network.signature, 64)))
     layer = network.by_name[curve.layer]
     assert curve.dense_width == layer.weight.size + layer.recurrence.size
     assert 1 > curve.points[1].fidelity > curve.points[9].fidelity

@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from ticktrim.bundle.manifest import Calls
-from ticktrim.compression.goal import as_model
+from ticktrim.compression.candidate import Candidate
 from ticktrim.compression.outcome import LayerChange
 from ticktrim.compression.pruning.calibration import weight_layers
 from ticktrim.compression.pruning.linear import WeightLayer
 from ticktrim.compression.pruning.prune import HISTORY, Pruner
 from ticktrim.compression.pruning.ties import kind_of
 from ticktrim.compression.quantization import precision_of
-from ticktrim.compression.workshop import Candidate
+from ticktrim.engine.model import Model
 from ticktrim.graph.layers import Crop, Layer, Select
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.signature import Signature
-from ticktrim.measure import engine as probe
+from ticktrim.measure.engine import time_back_to_back
 
 
 def layer_changes(pruner: Pruner, dense: Candidate, chosen: Candidate, calls: Calls) -> tuple[LayerChange, ...]:
@@ -34,7 +34,7 @@ def layer_changes(pruner: Pruner, dense: Candidate, chosen: Candidate, calls: Ca
                 precision_of(after[name]),
                 _time_alone_us(dense.network, before, calls),
                 _time_alone_us(chosen.network, after[name], calls),
-                chosen.reasons.get(name, ""),
+                chosen.precision_reasons.get(name, ""),
             )
         elif name in pruner.groups:
             rows[name] = LayerChange(name, pruner.groups[name].kind, dense.widths[name], chosen.widths[name])
@@ -45,16 +45,19 @@ def _time_alone_us(network: Network, layer: WeightLayer, calls: Calls) -> float:
     """The work per tick of a model that is only this layer, less that of a model that does nothing."""
     steps, width, channels = network.shapes[layer.inputs[0]]
     shaped: tuple[Layer, ...] = ()
-    if width > 1:
+    if width > 1:  # a tick is flat, so it is first given the shape that the layer reads
         shaped = (Select("shaped", (INPUT,), np.arange(width * channels).reshape(width, channels)),)
     alone = replace(layer, inputs=("shaped" if shaped else INPUT,))
     signature = Signature("window", "signal", steps, width * channels, "float32", "batch,time,features", 1, ())
-    models = []
-    for layers in (shaped, (*shaped, alone)):
-        source = layers[-1].name if layers else INPUT
-        shape = Network(signature, layers).shapes[source]
-        newest = Crop("newest", (source,), shape.steps - 1, shape.steps)
-        models.append(as_model(Network(replace(signature, signal_shape=shape[1:]), (*layers, newest))))
+    models = [_newest_step_of(signature, shaped), _newest_step_of(signature, (*shaped, alone))]
     rows = np.random.default_rng(0).standard_normal((2 * steps, width * channels))
-    (_, empty_us), (_, work_us) = probe.hot(models, rows, calls)
-    return max(work_us - empty_us, 0.0)
+    without_layer, with_layer = time_back_to_back(models, rows, calls)
+    return max(with_layer.work_us - without_layer.work_us, 0.0)
+
+
+def _newest_step_of(signature: Signature, layers: tuple[Layer, ...]) -> Model:
+    """A model whose signal is the newest step of the last layer, or of the input if there is no layer."""
+    source = layers[-1].name if layers else INPUT
+    shape = Network(signature, layers).shapes[source]
+    newest = Crop("newest", (source,), shape.steps - 1, shape.steps)
+    return Model(Network(replace(signature, signal_shape=shape[1:]), (*layers, newest)), source)

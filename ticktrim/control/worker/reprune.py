@@ -9,17 +9,19 @@ from threadpoolctl import threadpool_limits
 
 from ticktrim.bundle import store
 from ticktrim.bundle.manifest import HEADROOM, Latency, Rung
+from ticktrim.compression.allocation.search import Target
 from ticktrim.compression.budget import loss_allowed
-from ticktrim.compression.goal import EngineTimer, Goal
+from ticktrim.compression.candidate import Materials, choose_int8, prune_and_refit, quantize_and_score
+from ticktrim.compression.goal import Goal, Method, TimeCosts
 from ticktrim.compression.outcome import Curve
 from ticktrim.compression.pruning.prune import Pruner
 from ticktrim.compression.samples import Sample
 from ticktrim.compression.sensitivity import allocation_curves
-from ticktrim.compression.workshop import Method, Workshop
 from ticktrim.engine.model import Model
 from ticktrim.graph.lower import lower
+from ticktrim.measure.engine import EngineTimer
 
-_HELD_OUT = 5  # one window in so many decides, and is not fitted to
+_HELD_OUT = 5  # one window in this many is for validation, and is not fitted to
 
 
 @threadpool_limits.wrap(limits=1, user_api="blas")
@@ -40,20 +42,45 @@ def reprune(bundle: store.Bundle, windows: np.ndarray, slowdown: float, budget_u
     validation = replace(Sample.of(dense, pool[held_out]), variance=manifest.signal_variance)
     pruner = Pruner(network, pool[~held_out])
 
+    timing_rows = np.concatenate(pool[-2:])  # two windows, end to end
     goal = Goal(budget_us, None, manifest.calls, manifest.rate_hz, manifest.min_fidelity)
-    stopwatch = EngineTimer(dense, np.concatenate(pool[-2:]), goal)
-    rungs = [manifest.dense, *manifest.ladder]
-    shares = np.sort(stopwatch.shares([Model(bundle.files[rung.file], bundle.name) for rung in rungs]))
-    figures = np.sort([(rung.latency.p50_us, rung.latency.p99_us, rung.latency.work_us) for rung in rungs], axis=0)
-    shares, figures = np.r_[0, shares], np.vstack([np.zeros(3), figures])
-    share = float(np.interp(HEADROOM * budget_us / slowdown, figures[:, 1], shares))
+    time_costs = goal.cost_timer(EngineTimer(dense, timing_rows, manifest.calls))
+    scale = _LatencyScale(bundle, time_costs)
+    target = Target(scale.cost_at(p99_us=HEADROOM * budget_us / slowdown), loss_allowed(manifest.min_fidelity))
 
     curves = msgspec.json.decode(bundle.files[store.CURVES], type=tuple[Curve, ...])
     if any(pruner.dense_widths.get(curve.layer) != curve.dense_width for curve in curves):
         curves = allocation_curves(pruner, validation.windows)  # another release named the layers
-    workshop = Workshop(pruner, curves, validation, stopwatch, Method("float" if manifest.float_only else "auto"))
-    candidate, _ = workshop.make(workshop.plans(share, loss_allowed(manifest.min_fidelity)), None)
+    method = Method(precision="float" if manifest.float_only else "auto")
+    materials = Materials(pruner, curves, validation, timing_rows, time_costs, method)
+
+    int8, allocate = choose_int8(materials, target)
+    allocation, pruned = prune_and_refit(materials, allocate(target))
+    candidate = quantize_and_score(materials, int8, allocation, pruned)
     if candidate.fidelity < manifest.min_fidelity:
         return None
-    latency = Latency(*(float(np.interp(candidate.share, shares, column)) for column in figures.T))
-    return candidate.model.onnx, candidate.rung("", latency, candidate.fidelity)
+    latency = scale.latency_at(candidate.relative_cost)
+    return candidate.model.onnx, candidate.rung(file="", latency=latency, test_fidelity=candidate.fidelity)
+
+
+class _LatencyScale:
+    """Converts between relative costs, which are timed now, and latencies as the manifest states them.
+
+    It interpolates between the bundle's models, and from the fastest down to zero. Each figure is sorted by itself,
+    so that noise cannot make a cheaper model seem slower.
+    """
+
+    def __init__(self, bundle: store.Bundle, time_costs: TimeCosts) -> None:
+        rungs = [bundle.manifest.dense, *bundle.manifest.ladder]
+        models = [Model(bundle.files[rung.file], bundle.name) for rung in rungs]
+        self._costs = sorted([0.0, *time_costs(models)])
+        self._p50_us = sorted([0.0, *(rung.latency.p50_us for rung in rungs)])
+        self._p99_us = sorted([0.0, *(rung.latency.p99_us for rung in rungs)])
+        self._work_us = sorted([0.0, *(rung.latency.work_us for rung in rungs)])
+
+    def cost_at(self, p99_us: float) -> float:
+        return float(np.interp(p99_us, self._p99_us, self._costs))
+
+    def latency_at(self, relative_cost: float) -> Latency:
+        columns = (self._p50_us, self._p99_us, self._work_us)
+        return Latency(*(float(np.interp(relative_cost, self._costs, column)) for column in columns))

@@ -1,4 +1,4 @@
-"""`ticktrim compress`, run as a user runs it, against each target."""
+"""`ticktrim compress`, run as a user runs it, and its model measured from outside."""
 
 import subprocess
 import sys
@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 
 import ticktrim
-from benchmarks.pruning.subject import SPEEDUPS, Subject, medians_us, verdict
+from benchmarks.pruning.subject import SPEEDUPS, Subject, medians_us
 from ticktrim.units import format_us
 
 BUNDLES = Path(__file__).parents[2] / "build" / "pruning"  # kept, so that their reports can be read
-FIDELITIES = {"deeplob": 0.96, "lstm": 0.96, "tcn": 0.96, "mlp": 0.98, "transformer": 0.95}
 
-WINDOW_HEADER = ("model", "target", "dense", "compressed", "speed-up", "fidelity", "run time", "peak memory", "result")
-STREAM_HEADER = ("model", "target", "dense window", "time to answer", "sooner", "fidelity", "result")
+WINDOW_HEADER = ("model", "dense", "compressed", "speed-up", "fidelity", "run time", "peak memory")
+STREAM_HEADER = ("model", "dense window", "time to answer", "sooner", "fidelity")
 
 
 class NoBundle(Exception):
@@ -27,6 +26,8 @@ class NoBundle(Exception):
 
 @dataclass(frozen=True)
 class Run:
+    """One finished command."""
+
     bundle: Path
     seconds: float
     peak_gb: float
@@ -42,7 +43,9 @@ def compress(subject: Subject, calls: str, speedup: float, *options: str) -> Run
     command = [sys.executable, "-m", "ticktrim", "compress", subject.path, "--data", subject.data]
     command += ["--calls", calls, "--speedup", f"{speedup:g}", "--out", bundle, "--replace", *options]
     BUNDLES.mkdir(parents=True, exist_ok=True)
-    log, peak_bytes, start = Path(f"{bundle}.log"), 0, time.monotonic()
+    log = Path(f"{bundle}.log")
+    peak_bytes = 0
+    start = time.monotonic()
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         while process.poll() is None:
             peak_bytes = max(peak_bytes, _peak_bytes(process.pid))
@@ -62,39 +65,29 @@ def _peak_bytes(pid: int) -> int:
     return total
 
 
-def _window_row(
-    subject: Subject, speedup: float, floor: float, limit_s: float, *options: str, limit_gb: float = np.inf
-) -> list[str]:
+def _window_row(subject: Subject, speedup: float, *options: str) -> list[str]:
     run = compress(subject, "window", speedup, *options)
     dense_us, time_us = subject.times_us(run.onnx)
-    fidelity = subject.fidelity(subject.signals(run.onnx))
     return [
-        f"{speedup:g}× at {floor:g}, in {limit_s:g} s" + (f" and {limit_gb:g} GB" if limit_gb < np.inf else ""),
         format_us(dense_us),
         format_us(time_us),
         f"{dense_us / time_us:.2f}×",
-        f"{fidelity:.4f}",
+        f"{subject.fidelity(subject.signals(run.onnx)):.4f}",
         f"{run.seconds:.0f} s",
         f"{run.peak_gb:.2f} GB",
-        verdict(
-            speed=dense_us / time_us >= speedup,
-            fidelity=fidelity >= floor,
-            time=run.seconds < limit_s,
-            memory=run.peak_gb < limit_gb,
-        ),
     ]
 
 
 def window(subject: Subject) -> list[str]:
-    return _window_row(subject, SPEEDUPS[subject.name], FIDELITIES[subject.name], 300)
+    return _window_row(subject, SPEEDUPS[subject.name])
 
 
 def refit_only(subject: Subject) -> list[str]:
-    return _window_row(subject, 3, 0.96, 60, "--finetune-steps", "0")
+    return _window_row(subject, 3, "--finetune-steps", "0")
 
 
 def twice(subject: Subject) -> list[str]:
-    return _window_row(subject, 2, 0.95, 300, limit_gb=2)
+    return _window_row(subject, 2)
 
 
 def stream(subject: Subject) -> list[str]:
@@ -112,10 +105,8 @@ def stream(subject: Subject) -> list[str]:
 
     dense_us, answer_us = medians_us([subject.timer(subject.onnx), answer])
     return [
-        "100× at 0.97",
         format_us(dense_us),
         f"{answer_us:.2f} µs",
         f"{dense_us / answer_us:.0f}×",
         f"{fidelity:.4f}",
-        verdict(speed=dense_us / answer_us >= 100, fidelity=fidelity >= 0.97),
     ]

@@ -22,18 +22,18 @@ _SPEEDUP_BUDGET = 1.5  # times the measured p99: a tail moves by tens of percent
 
 @dataclass(frozen=True, eq=False)
 class Compressed:
-    """The models that one run ends with, and their times in the server."""
+    """The models that one run ends with, and what they were made from."""
 
     materials: Materials
     dense: Candidate
     chosen: Candidate
     measurement: Measurement  # of the chosen model
     ladder: Sequence[Candidate]  # slowest first, the chosen model among them
-    latencies: Mapping[Candidate, Latency]  # by rung
-    recorded: Latency | None  # the chosen model's, with ticks spaced as in the data
 
 
-def pack(compressed: Compressed, dataset: Dataset, goal: Goal, test: Sample) -> tuple[Manifest, dict[str, bytes]]:
+def pack(
+    compressed: Compressed, latencies: Mapping[Candidate, Latency], dataset: Dataset, goal: Goal, test: Sample
+) -> tuple[Manifest, dict[str, bytes]]:
     """Scores every rung on the test rows. The files are all of a bundle's but the report."""
     materials = compressed.materials
     files = {store.DENSE: compressed.dense.model.onnx}
@@ -42,7 +42,7 @@ def pack(compressed: Compressed, dataset: Dataset, goal: Goal, test: Sample) -> 
         file = store.MODEL if candidate is compressed.chosen else f"rung-{index}.onnx"
         files[file] = candidate.model.onnx
         test_fidelity = max(test.fidelity_of(candidate.model), WORST_FIDELITY)
-        rungs.append(candidate.rung(file, compressed.latencies[candidate], test_fidelity))
+        rungs.append(candidate.rung(file, latencies[candidate], test_fidelity))
     files[store.CURVES] = msgspec.json.encode(materials.curves)
     files[store.CALIBRATION] = _calibration_file(materials.pruner.windows)
 

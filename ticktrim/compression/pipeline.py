@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from threadpoolctl import threadpool_limits
 
 from ticktrim.bundle import store
-from ticktrim.bundle.manifest import HEADROOM, Calls
+from ticktrim.bundle.manifest import HEADROOM, Calls, Latency
 from ticktrim.compression.allocation.search import Allocation, AllocationRule
 from ticktrim.compression.budget import Baseline, Say, first_target, meet_budget
 from ticktrim.compression.candidate import (
@@ -95,8 +95,10 @@ def compress(
         server = ServerTimer(process, engine, goal.rate_hz)
         compressed = _run_steps(dataset, validation, goal, method, distiller, engine, server, say)
         say("Scoring on test rows and writing the report")
+        latencies = _rung_latencies(server, compressed)
+        recorded = _recorded_latency(server, compressed.chosen.model, dataset)
         test = dataset.sample(dataset.splits.test, _TEST_WINDOWS)
-        manifest, files = pack(compressed, dataset, goal, test)
+        manifest, files = pack(compressed, latencies, dataset, goal, test)
 
     dense = compressed.dense
     chosen = compressed.chosen
@@ -111,7 +113,7 @@ def compress(
         signals=predictions(chosen.model, test.windows),
         bundle=bundle,
         labels=test.labels,
-        recorded=compressed.recorded,
+        recorded=recorded,
         finetuned=distiller is not None and chosen.widths != dense.widths,
         notes=_notes(dense, chosen, calls, precision),
         simulated=dataset.ticks.layout == "simulated",
@@ -131,6 +133,7 @@ def _run_steps(
     server: ServerTimer,
     say: Say,
 ) -> Compressed:
+    """`meet_budget` is the diagram's loop: it calls `allocate`, `build_candidate` and `_measure` for each attempt."""
     say("Measuring each layer's sensitivity")
     pruner = Pruner(dataset.network, dataset.windows(dataset.splits.train, CALIBRATION_WINDOWS), method.criterion)
     curves = allocation_curves(pruner, validation.windows, method.history)
@@ -140,13 +143,15 @@ def _run_steps(
     dense = Candidate.dense(dataset.network, dataset.model, pruner.dense_widths)
     baseline = _measure_baseline(goal, engine, server, dense)
     target = first_target(baseline, goal)
-    if target is None and not method.ladder:
+    if target is None:  # the dense model meets the goal, so only a ladder needs pruned ones
         assert baseline.measurement
-        return _time_rungs(materials, dense, dense, baseline.measurement, [dense], dataset, server)
-    target = target or first_rung_target(dense, goal.min_fidelity)
+        if not method.ladder:
+            return Compressed(materials, dense, dense, baseline.measurement, [dense])
+        target = first_rung_target(dense, goal.min_fidelity)
     int8, allocate = choose_int8(materials, target, finetuned=distiller is not None)
 
     def build_candidate(allocations: Sequence[Allocation], finetuning: float = 1.0) -> Candidate:
+        """`finetuning` is the fraction of the distiller's steps to take."""
         allocation, network = prune_and_refit(materials, allocations)
         if distiller and finetuning and network is not pruner.dense:
             network = distiller(network, finetuning)
@@ -169,7 +174,7 @@ def _run_steps(
     if method.ladder:
         say("Building the ladder")
         ladder = build_ladder(chosen, goal.min_fidelity, allocate, build_candidate)
-    return _time_rungs(materials, dense, chosen, measurement, ladder, dataset, server)
+    return Compressed(materials, dense, chosen, measurement, ladder)
 
 
 def _measure(engine: EngineTimer, server: ServerTimer, candidate: Candidate) -> Measurement:
@@ -199,24 +204,21 @@ def _measure_baseline(goal: Goal, engine: EngineTimer, server: ServerTimer, dens
     return Baseline(dense, goal.overshoot(measurement), measurement)
 
 
-def _time_rungs(
-    materials: Materials,
-    dense: Candidate,
-    chosen: Candidate,
-    measurement: Measurement,
-    ladder: Sequence[Candidate],
-    dataset: Dataset,
-    server: ServerTimer,
-) -> Compressed:
-    """Adds the times that decide nothing: the other rungs', and the chosen model's at the data's own spacing."""
-    others = [rung for rung in ladder if rung is not chosen]
+def _rung_latencies(server: ServerTimer, compressed: Compressed) -> dict[Candidate, Latency]:
+    """The chosen model has its measurement. The other rungs' times decide nothing, so quick ones will do."""
+    others = [rung for rung in compressed.ladder if rung is not compressed.chosen]
     served = server.time([rung.model for rung in others], quick=True)
     latencies = {rung: time.latency for rung, time in zip(others, served, strict=True)}
-    latencies[chosen] = measurement.model
-    recorded = None
-    if (gaps_s := dataset.recorded_gaps_s) is not None:
-        recorded = server.time([chosen.model], quick=True, gaps_s=gaps_s)[0].latency
-    return Compressed(materials, dense, chosen, measurement, ladder, latencies, recorded)
+    return latencies | {compressed.chosen: compressed.measurement.model}
+
+
+def _recorded_latency(server: ServerTimer, model: Model, dataset: Dataset) -> Latency | None:
+    """With ticks spaced as in the data, if that has times."""
+    gaps_s = dataset.recorded_gaps_s
+    if gaps_s is None:
+        return None
+    [served] = server.time([model], quick=True, gaps_s=gaps_s)
+    return served.latency
 
 
 def _distiller(dataset: Dataset, validation: Sample, steps: int, device: str, say: Say) -> Distiller | None:

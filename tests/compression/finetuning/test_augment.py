@@ -1,6 +1,6 @@
 import numpy as np
 
-from ticktrim.compression.finetuning.augment import drifted
+from ticktrim.compression.finetuning.augment import shift_regimes
 
 
 def windows():
@@ -13,7 +13,7 @@ def windows():
 
 def test_levels_spread_wider_while_moves_and_ties_between_columns_stay():
     before = windows()
-    after = drifted(before)
+    after = shift_regimes(before)
     assert after.dtype == before.dtype
     assert 1.15 < after[..., 0].std() / before[..., 0].std() < 1.3
     np.testing.assert_allclose(after[..., 1], -after[..., 0], atol=1e-5)
@@ -22,7 +22,7 @@ def test_levels_spread_wider_while_moves_and_ties_between_columns_stay():
 
 def test_some_windows_stay_real_and_no_column_leaves_its_range():
     before = windows()
-    after = drifted(before)
+    after = shift_regimes(before)
     np.testing.assert_array_equal(before, windows())
     assert (after == before).all(axis=(1, 2)).mean() == 0.25
     assert (after >= before.min(axis=(0, 1))).all() and (after <= before.max(axis=(0, 1))).all()

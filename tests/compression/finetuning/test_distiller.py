@@ -10,7 +10,7 @@ from ticktrim.graph.execute import signals
 
 
 @pytest.fixture(scope="module")
-def study():
+def dataset():
     """A small network on features whose level is higher in the test rows than in nearly all training rows."""
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 48), torch.nn.Tanh(), torch.nn.Linear(48, 3))
@@ -21,12 +21,12 @@ def study():
     return load_dataset(model, rows.astype(np.float32), window=4)
 
 
-def test_drifted_lessons_carry_a_student_into_a_regime_that_training_rows_lack(study):
-    pruner = Pruner(study.network, study.windows(study.splits.train, 2000))
+def test_shifted_windows_carry_a_student_into_a_regime_that_training_rows_lack(dataset):
+    pruner = Pruner(dataset.network, dataset.windows(dataset.splits.train, 2000))
     student = pruner.prune(dict.fromkeys(pruner.groups, 12))
-    validation, test = (study.sample(part, 500) for part in study.splits[1:])
-    plain, drifted = (
-        1 - fidelity(signals(Distiller(study, validation, 600, drift=drift)(student), test.windows), test.signals)
+    validation, test = (dataset.sample(part, 500) for part in dataset.splits[1:])
+    plain, shifted = (
+        1 - fidelity(signals(Distiller(dataset, validation, 600, drift=drift)(student), test.windows), test.signals)
         for drift in (False, True)
     )
-    assert drifted < 0.7 * plain
+    assert shifted < 0.7 * plain

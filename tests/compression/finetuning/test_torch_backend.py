@@ -1,3 +1,4 @@
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
@@ -98,3 +99,10 @@ def test_trained_weights_return_to_the_network_and_leave_the_original_alone(name
     np.testing.assert_allclose(after, model(given).detach(), atol=1e-5, rtol=1e-5)
     np.testing.assert_array_equal(execute(network, windows, [network.output])[0], before)
     assert np.abs(after - before).max() > 0.01
+
+
+def test_a_kind_of_layer_with_no_torch_function_is_an_error():
+    with pytest.raises(AssertionError, match="shuffle"):
+        TorchLayers([SimpleNamespace(name="shuffle", inputs=X)])
+    with pytest.raises(TypeError, match="cast"):
+        TorchLayers([L.Cast("cast", X)])({INPUT: torch.zeros(1, 9, 1, 12)})

@@ -1,4 +1,4 @@
-"""Training windows moved to regimes that the training rows might have met, and did not.
+"""Moves training windows to market regimes that the training rows happen not to contain.
 
 A book's depth and spread wander over hours, so later rows lie where no training row does, and that is where a
 student parts from its teacher. The dense model can label any window, so the student is shown those too.
@@ -6,19 +6,20 @@ student parts from its teacher. The dense model can label any window, so the stu
 
 import numpy as np
 
-SPREAD = 0.8  # of the offsets, against how much window means differ in the data
+OFFSET_SCALE = 0.8  # the offsets' standard deviation, relative to that of the windows' means
 KEEP_EVERY = 4  # one window in this many is left as it was
 
 
-def drifted(windows: np.ndarray) -> np.ndarray:
+def shift_regimes(windows: np.ndarray) -> np.ndarray:
     """A copy of (N, T, F) windows of features, not of raw books, most of them offset by a constant per column.
 
     Offsets are Gaussian with the covariance of the windows' means, so columns that move together in the data
     move together here. Each column stays within its range, so a model that takes its logarithm still can.
     """
-    means = windows.mean(axis=1, dtype=np.float64)
-    root = np.linalg.qr(means - means.mean(axis=0), mode="r") / np.sqrt(len(means))
-    offsets = SPREAD * np.random.default_rng(0).standard_normal((len(means), len(root))) @ root
+    means = windows.mean(axis=1, dtype=np.float64)  # (N, F)
+    covariance_root = np.linalg.qr(means - means.mean(axis=0), mode="r") / np.sqrt(len(means))
+    noise = np.random.default_rng(0).standard_normal((len(means), len(covariance_root)))
+    offsets = OFFSET_SCALE * noise @ covariance_root
     offsets[::KEEP_EVERY] = 0
     moved = windows + offsets[:, None].astype(windows.dtype)
     return moved.clip(windows.min(axis=(0, 1)), windows.max(axis=(0, 1)), out=moved)

@@ -1,4 +1,4 @@
-"""The typed layers as differentiable torch functions, one entry per kind.
+"""The typed layers as differentiable torch functions, one case per kind.
 
 Tensors keep the layers' own layout, (batch, steps, width, channels), and weights keep the shapes of the
 layers' fields, so that nothing is converted on the way in or out.
@@ -7,7 +7,7 @@ layers' fields, so that nothing is converted on the way in or out.
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 import torch
@@ -18,14 +18,26 @@ from ticktrim.graph import layers as L
 
 Weights = dict[str, Tensor]  # a layer's array fields, by name
 
-TRAINED: dict[type[L.Layer], tuple[str, ...]] = {
-    L.Conv: ("weight", "bias"),
-    L.Affine: ("scale", "shift"),
-    L.Recurrent: ("weight", "recurrence", "bias", "recurrence_bias"),
-}
 # cuDNN wants weights in one buffer of its own layout. Ours are small, and are copied there at each step.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous", module=__name__)
 _TORCH_GATES = {"lstm": [0, 2, 3, 1], "gru": [1, 0, 2]}  # where torch's gates sit in ONNX's order
+
+
+def trained_fields(layer: L.Layer) -> tuple[str, ...]:
+    """The names of the layer's arrays that fine-tuning changes."""
+    match layer:
+        case L.Conv():
+            return ("weight", "bias")
+        case L.Affine():
+            return ("scale", "shift")
+        case L.Recurrent():
+            return ("weight", "recurrence", "bias", "recurrence_bias")
+        case L.Pool() | L.Activation() | L.Softmax() | L.Normalize() | L.Combine() | L.Attention():
+            return ()
+        case L.Concat() | L.Select() | L.Crop() | L.Cast() | L.Opaque():
+            return ()
+        case _:
+            assert_never(layer)
 
 
 class TorchLayers:
@@ -44,7 +56,7 @@ class TorchLayers:
         self.parameters: dict[tuple[str, str], Tensor] = {
             (layer.name, field): self.weights[layer.name][field].requires_grad_()
             for layer in self.layers
-            for field in TRAINED.get(type(layer), ())
+            for field in trained_fields(layer)
         }
 
     def __call__(self, given: Mapping[str, Tensor]) -> Tensor:
@@ -52,21 +64,15 @@ class TorchLayers:
         values = dict(given)
         for layer in self.layers:
             inputs = (values[name] for name in layer.inputs)
-            values[layer.name] = _FORWARD[type(layer)](layer, self.weights[layer.name], *inputs)
+            values[layer.name] = _forward(layer, self.weights[layer.name], *inputs)
         return values[self.layers[-1].name]
 
     def trained(self) -> list[L.Layer]:
         """The layers with the weights as they are now."""
-        return [
-            replace(
-                layer,
-                **{
-                    field: self.weights[layer.name][field].numpy(force=True).copy()
-                    for field in TRAINED.get(type(layer), ())
-                },
-            )
-            for layer in self.layers
-        ]
+        return [replace(layer, **self._trained_arrays(layer)) for layer in self.layers]
+
+    def _trained_arrays(self, layer: L.Layer) -> dict[str, Any]:
+        return {field: self.weights[layer.name][field].numpy(force=True).copy() for field in trained_fields(layer)}
 
 
 def _dtype(array: np.ndarray) -> torch.dtype:
@@ -80,13 +86,15 @@ def _padded(x: Tensor, layer: L.Conv | L.Pool, value: float = 0.0) -> Tensor:
 
 def _slide(x: Tensor, layer: L.Conv | L.Pool, function: Callable[..., Tensor], *args: Any, **more: Any) -> Tensor:
     """Runs one of torch's 2-D operators. The permuted view is its channels-last format: nothing is copied."""
-    time, across = layer.time, layer.across
-    stride, dilation = (time.stride, across.stride), (time.dilation, across.dilation)
+    stride = (layer.time.stride, layer.across.stride)
+    dilation = (layer.time.dilation, layer.across.dilation)
     return function(x.permute(0, 3, 1, 2), *args, stride=stride, dilation=dilation, **more).permute(0, 2, 3, 1)
 
 
 def _conv(layer: L.Conv, w: Weights, x: Tensor) -> Tensor:
-    x, weight, time = _padded(x, layer), w["weight"], layer.time
+    x = _padded(x, layer)
+    weight = w["weight"]  # (taps in time, taps across, channels in, channels out)
+    time = layer.time
     steps, width = x.shape[1:3]
     if layer.depthwise:
         return _slide(x, layer, F.conv2d, weight.permute(3, 2, 0, 1), w["bias"], groups=x.shape[-1])
@@ -102,7 +110,7 @@ def _conv(layer: L.Conv, w: Weights, x: Tensor) -> Tensor:
     return F.linear(patches, weight.flatten(0, 2).T, w["bias"])
 
 
-def _pool(layer: L.Pool, w: Weights, x: Tensor) -> Tensor:
+def _pool(layer: L.Pool, x: Tensor) -> Tensor:
     taps = (layer.time.taps, layer.across.taps)
     if layer.kind == "max":
         return _slide(_padded(x, layer, -np.inf), layer, F.max_pool2d, taps)
@@ -115,21 +123,32 @@ def _pool(layer: L.Pool, w: Weights, x: Tensor) -> Tensor:
     return total(_padded(x, layer)) / total(counted)
 
 
-_FUNCTIONS: dict[str, Callable[[Tensor, L.Activation], Tensor]] = {
+_FUNCTIONS: dict[L.Function, Callable[[Tensor, L.Activation], Tensor]] = {
+    "relu": lambda x, _: x.relu(),
     "leaky_relu": lambda x, layer: F.leaky_relu(x, layer.alpha),
     "elu": lambda x, layer: F.elu(x, layer.alpha),
     "clip": lambda x, layer: x.clamp(layer.alpha, layer.beta),
+    "tanh": lambda x, _: x.tanh(),
+    "sigmoid": lambda x, _: x.sigmoid(),
     "gelu": lambda x, _: F.gelu(x),
     "gelu_tanh": lambda x, _: F.gelu(x, approximate="tanh"),
+    "erf": lambda x, _: x.erf(),
     "softplus": lambda x, _: F.softplus(x),
+    "exp": lambda x, _: x.exp(),
+    "log": lambda x, _: x.log(),
+    "sqrt": lambda x, _: x.sqrt(),
+    "abs": lambda x, _: x.abs(),
+    "sign": lambda x, _: x.sign(),
+    "reciprocal": lambda x, _: x.reciprocal(),
 }
-_OPERATIONS = {"min": "minimum", "max": "maximum"}
-
-
-def _activation(layer: L.Activation, w: Weights, x: Tensor) -> Tensor:
-    if layer.function in _FUNCTIONS:
-        return _FUNCTIONS[layer.function](x, layer)
-    return getattr(torch, layer.function)(x)  # the rest have torch's names
+_OPERATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "div": torch.div,
+    "min": torch.minimum,
+    "max": torch.maximum,
+}
 
 
 def _recurrent(layer: L.Recurrent, w: Weights, x: Tensor) -> Tensor:
@@ -138,25 +157,38 @@ def _recurrent(layer: L.Recurrent, w: Weights, x: Tensor) -> Tensor:
     if layer.cell == "gru" and not layer.linear_before_reset:
         outputs = _reset_first_gru(w, steps, state[0])
     else:
-        order = _TORCH_GATES[layer.cell]
-        flat = [w[field][:, order].flatten(1).T.contiguous() for field in ("weight", "recurrence")]
-        flat += [w[field][order].flatten() for field in ("bias", "recurrence_bias")]
-        fused, start = (torch.lstm, (state, state)) if layer.cell == "lstm" else (torch.gru, state)
-        outputs = fused(
-            steps, start, flat, has_biases=True, num_layers=1, dropout=0.0,
-            train=torch.is_grad_enabled(), bidirectional=False, batch_first=True,
-        )[0]  # fmt: skip
+        outputs = _fused_recurrence(layer.cell, w, steps, state)
     return (outputs.flip(1) if layer.reverse else outputs)[:, :, None]
+
+
+def _fused_recurrence(cell: str, w: Weights, steps: Tensor, state: Tensor) -> Tensor:
+    """torch's own LSTM or GRU kernel, given our weights in its order of gates."""
+    order = _TORCH_GATES[cell]
+    flat = [w[field][:, order].flatten(1).T.contiguous() for field in ("weight", "recurrence")]
+    flat += [w[field][order].flatten() for field in ("bias", "recurrence_bias")]
+    options: dict[str, Any] = {
+        "has_biases": True,
+        "num_layers": 1,
+        "dropout": 0.0,
+        "train": torch.is_grad_enabled(),
+        "bidirectional": False,
+        "batch_first": True,
+    }
+    if cell == "lstm":
+        return torch.lstm(steps, (state, state), flat, **options)[0]
+    return torch.gru(steps, state, flat, **options)[0]
 
 
 def _reset_first_gru(w: Weights, steps: Tensor, state: Tensor) -> Tensor:
     """ONNX's default GRU, which torch does not have: the reset gate acts before the product."""
     driven = torch.einsum("nsc,cgu->sngu", steps, w["weight"]) + w["bias"] + w["recurrence_bias"]
-    gating, hidden = w["recurrence"][:, :2].flatten(1), w["recurrence"][:, 2]
+    gating = w["recurrence"][:, :2].flatten(1)
+    hidden = w["recurrence"][:, 2]
     outputs = []
     for step in driven.unbind():
         update, reset = torch.addmm(step[:, :2].flatten(1), state, gating).sigmoid().chunk(2, dim=1)
-        state = torch.lerp(torch.addmm(step[:, 2], reset * state, hidden).tanh(), state, update)
+        candidate = torch.addmm(step[:, 2], reset * state, hidden).tanh()
+        state = torch.lerp(candidate, state, update)
         outputs.append(state)
     return torch.stack(outputs, dim=1)
 
@@ -167,21 +199,34 @@ def _attention(layer: L.Attention, w: Weights, *qkv: Tensor) -> Tensor:
     return mixed.transpose(1, 2).flatten(2)[:, :, None]
 
 
-def _select(layer: L.Select, w: Weights, x: Tensor) -> Tensor:
-    return x.flatten(2).index_select(2, w["index"].flatten()).unflatten(2, layer.index.shape)
-
-
-_FORWARD: dict[type[L.Layer], Callable[..., Tensor]] = {
-    L.Conv: _conv,
-    L.Pool: _pool,
-    L.Affine: lambda layer, w, x: torch.addcmul(w["shift"], x, w["scale"]),
-    L.Activation: _activation,
-    L.Softmax: lambda layer, w, x: x.log_softmax(-1) if layer.log else x.softmax(-1),
-    L.Normalize: lambda layer, w, x: F.layer_norm(x, x.shape[-1:], eps=layer.epsilon),
-    L.Combine: lambda layer, w, a, b: getattr(torch, _OPERATIONS.get(layer.operation, layer.operation))(a, b),
-    L.Concat: lambda layer, w, *xs: torch.cat(xs, dim=-1),
-    L.Select: _select,
-    L.Crop: lambda layer, w, x: x[:, layer.start : layer.stop : layer.stride],
-    L.Recurrent: _recurrent,
-    L.Attention: _attention,
-}
+def _forward(layer: L.Layer, w: Weights, *inputs: Tensor) -> Tensor:
+    x = inputs[0]
+    match layer:
+        case L.Conv():
+            return _conv(layer, w, x)
+        case L.Pool():
+            return _pool(layer, x)
+        case L.Affine():
+            return torch.addcmul(w["shift"], x, w["scale"])
+        case L.Activation():
+            return _FUNCTIONS[layer.function](x, layer)
+        case L.Softmax():
+            return x.log_softmax(-1) if layer.log else x.softmax(-1)
+        case L.Normalize():
+            return F.layer_norm(x, x.shape[-1:], eps=layer.epsilon)
+        case L.Combine():
+            return _OPERATIONS[layer.operation](*inputs)
+        case L.Concat():
+            return torch.cat(inputs, dim=-1)
+        case L.Select():
+            return x.flatten(2).index_select(2, w["index"].flatten()).unflatten(2, layer.index.shape)
+        case L.Crop():
+            return x[:, layer.start : layer.stop : layer.stride]
+        case L.Recurrent():
+            return _recurrent(layer, w, x)
+        case L.Attention():
+            return _attention(layer, w, *inputs)
+        case L.Cast() | L.Opaque():
+            raise TypeError(f"{layer.name} has no torch function: it and the layers before it must stay frozen")
+        case _:
+            assert_never(layer)

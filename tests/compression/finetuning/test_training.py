@@ -7,8 +7,9 @@ import pytest
 import torch
 from onnx import parser
 
-from ticktrim.compression.finetuning import distil
-from ticktrim.compression.finetuning.finetune import finetune
+from ticktrim.compression.finetuning import training
+from ticktrim.compression.finetuning.distiller import finetune
+from ticktrim.compression.samples import Sample
 from ticktrim.errors import InputError
 from ticktrim.fidelity import fidelity
 from ticktrim.graph import layers as L
@@ -51,9 +52,9 @@ def damaged(network):
 def tune(student, dense, offset=0.0, steps=400, **options):
     """The tuned network, and the fidelity before and after on windows that tuning never saw."""
     windows = (offset + np.random.default_rng(5).normal(size=(3, 1000, T, F))).astype(dense.signature.dtype)
-    train, validation, test = ((part, signals(dense, part)) for part in windows)
-    tuned = finetune(student, *train, *validation, steps=steps, **options)
-    return tuned, *(fidelity(signals(network, test[0]), test[1]) for network in (student, tuned))
+    train, validation, test = (Sample(part, signals(dense, part)) for part in windows)
+    tuned = finetune(student, train, validation, steps=steps, **options)
+    return tuned, *(fidelity(signals(network, test.windows), test.signals) for network in (student, tuned))
 
 
 def opaque(source):
@@ -77,7 +78,7 @@ def test_a_student_is_returned_as_it_came_when_training_harms_it():
     dense = teacher()
     student, windows = damaged(dense), weights(6, 500, T, F)
     targets = signals(dense, windows)
-    assert finetune(student, windows, -targets, windows, targets, steps=20) is student
+    assert finetune(student, Sample(windows, -targets), Sample(windows, targets), steps=20) is student
 
 
 def test_a_perfect_student_stays():
@@ -85,11 +86,10 @@ def test_a_perfect_student_stays():
     assert tune(dense, dense, steps=10)[0] is dense
 
 
-def test_one_seed_gives_one_model_and_every_step_is_reported():
-    dense, seen = teacher(), []
-    first = tune(damaged(dense), dense, steps=20, progress=lambda *state: seen.append(state))[2]
-    assert seen == [(done, 20) for done in range(1, 21)]
-    assert first == tune(damaged(dense), dense, steps=20)[2] != tune(damaged(dense), dense, steps=20, seed=1)[2]
+def test_two_runs_give_the_same_model():
+    dense = teacher()
+    (_, before, first), (_, _, second) = (tune(damaged(dense), dense, steps=20) for _ in range(2))
+    assert first == second > before
 
 
 def test_the_float64_feature_step_is_left_alone_and_never_rounded():
@@ -109,9 +109,9 @@ def test_layers_after_an_opaque_one_are_trained_and_those_before_it_are_not():
 
 
 def test_what_frozen_layers_compute_is_held_within_a_limit(monkeypatch):
-    monkeypatch.setattr(distil, "FROZEN_BYTES", 10_000)
+    monkeypatch.setattr(training, "FROZEN_BYTES", 10_000)
     network, windows = teacher((opaque(INPUT),)), weights(6, 1000, T, F)
-    examples = distil._examples(network, network.layers[1:], windows, windows[:, 0, 0], "cpu")
+    examples = training._activations(network, network.layers[1:], Sample(windows, windows[:, 0, 0]), "cpu")
     assert 9000 < examples.values["sine"].nbytes <= 10_000
     np.testing.assert_allclose(examples.values["sine"][:, 0, 0, 0], np.sin(examples.targets), atol=1e-6)
 
@@ -129,5 +129,5 @@ def test_a_missing_device_is_refused_in_one_line(device):
 
 def test_it_imports_without_torch():
     code = "import sys; sys.modules['torch'] = None\n"
-    code += "from ticktrim.compression.finetuning.finetune import available; print(available())"
+    code += "from ticktrim.compression.finetuning.distiller import available; print(available())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ticktrim.client.request_log import Ledger
+from ticktrim.client.request_log import RequestLog
 from ticktrim.wire import signals_pb2 as pb
 
 MODEL = pb.Description(window=3, features=1, dtype="float32", break_s=1)
@@ -46,26 +46,26 @@ requests = st.tuples(
 @settings(max_examples=300)
 @given(st.lists(requests | st.sampled_from(["reply", "reply", "lose", "outage"]), min_size=12, max_size=50))
 def test_every_reply_is_that_of_an_unbroken_run(steps):
-    ledger, unbroken, server, replies, pairs = Ledger(MODEL), Server(), Server(), deque(), []
+    log, unbroken, server, replies, pairs = RequestLog(MODEL), Server(), Server(), deque(), []
     for number, step in enumerate(steps):
         if step == "reply":
             if replies:
-                ledger.receive(replies.popleft())
+                log.receive(replies.popleft())
         elif step in ("lose", "outage"):
             server, replies = Server(), deque()
-            ledger.stream_lost()
+            log.stream_lost()
             if step == "outage":
-                ledger.expire(number - 2)
+                log.expire(number - 2)
                 pairs = [
                     (request, reply) for request, reply in pairs if request.reply or request.deadline_s > number - 2
                 ]
         else:
             action, symbol, fault, sequence, time_ns = step
             values = np.full({"push": 1, "reset": 0}.get(action, 2), number + fault, np.float32)
-            request = ledger.request(ACTIONS[action], symbol, values, sequence, time_ns, 0, deadline_s=number)
-            ledger.unsent.append(request)
+            request = log.request(ACTIONS[action], symbol, values, sequence, time_ns, 0, deadline_s=number)
+            log.unsent.append(request)
             pairs.append((request, unbroken.answer(request.message)))
-        ledger.flush(lambda message, server=server, replies=replies: replies.append(server.answer(message)))
+        log.flush(lambda message, server=server, replies=replies: replies.append(server.answer(message)))
     while replies:
-        ledger.receive(replies.popleft())
+        log.receive(replies.popleft())
     assert [request.reply.SerializeToString() for request, _ in pairs] == [reply for _, reply in pairs]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ticktrim.client import session
-from ticktrim.client.blocking import finish
+from ticktrim.client.blocking import run_sync
 from ticktrim.client.request_log import ReplicaError
-from ticktrim.client.session import Session
+from ticktrim.client.session import ClientSession
 from ticktrim.wire import signals_pb2 as pb
 
 TICK = np.zeros(1, np.float32)
@@ -53,13 +53,13 @@ def link(monkeypatch):
 
 
 def connected(link, *addresses):
-    client = Session(link, addresses, timeout_s=0.05, failover_s=0.2)
-    finish(client.connect())
+    client = ClientSession(link, addresses, timeout_s=0.05, failover_s=0.2)
+    run_sync(client.connect())
     return client
 
 
 def push(client, symbol):
-    return finish(client.answer(client.push(symbol, TICK, 0, 0)))
+    return run_sync(client.answer(client.push(symbol, TICK, 0, 0)))
 
 
 def test_silent_replicas_do_not_hide_the_last_one_from_a_new_client(link):
@@ -72,7 +72,7 @@ def test_concurrent_calls_that_expire_as_the_replica_returns_all_time_out(link):
     link.delay_s = 0.1
     for request in [client.push(symbol, TICK, 0, 0) for symbol in "AB"]:
         with pytest.raises(TimeoutError):
-            finish(client.answer(request))
+            run_sync(client.answer(request))
     assert push(client, "B").signal is not None
 
 
@@ -84,7 +84,7 @@ def test_calls_that_are_cancelled_throughout_an_outage_do_not_pile_up(link):
         link.now_s += 0.03
         with pytest.raises(InterruptedError):
             push(client, "A")
-    assert len(client.ledger.unsent) == 2
+    assert len(client.log.unsent) == 2
 
 
 def test_a_symbol_that_began_after_a_swap_reports_no_change_of_version(link):

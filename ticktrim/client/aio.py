@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ticktrim.client.channel import Tls, addresses, cause, open_channel
 from ticktrim.client.request_log import ReplicaError, Request
-from ticktrim.client.session import FAILOVER_S, TIMEOUT_S, Answer, Session
+from ticktrim.client.session import FAILOVER_S, TIMEOUT_S, Answer, ClientSession
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import DESCRIBE, STREAM
 
@@ -32,13 +32,13 @@ class AsyncClient:
         tls: Tls | None = None,
     ) -> None:
         self._link = _AsyncLink(tls)
-        self._session = Session(self._link, addresses(targets), timeout_s, failover_s)
+        self._session = ClientSession(self._link, addresses(targets), timeout_s, failover_s)
         self._reading = asyncio.Lock()
 
     @property
     def model(self) -> pb.Description:
         """How the replica in use described its model when the client reached it."""
-        return self._session.ledger.model
+        return self._session.log.model
 
     @property
     def address(self) -> str:
@@ -86,7 +86,8 @@ class _Stream:
     """One call, written and read apart from its callers: cancelling a wait on the call itself would end it."""
 
     def __init__(self, call: Any) -> None:
-        self._call, self._loop = call, asyncio.get_running_loop()
+        self._call = call
+        self._loop = asyncio.get_running_loop()
         self._outbox: deque[bytes] = deque()
         self._writing: Coroutine[asyncio.Future, None, None] | None = None
         self._inbox: deque[bytes] = deque()
@@ -103,11 +104,11 @@ class _Stream:
                 raise ReplicaError(self._failure)
             if loop.time() >= until_s:
                 return None
-            # A timer costs as much as a tick's encoding. One that rings early is left to ring.
+            # Setting a timer costs as much as encoding a tick. So an earlier one is kept, and the loop waits again.
             if self._timer is None or self._timer.when() > until_s:
                 if self._timer:
                     self._timer.cancel()
-                self._timer = loop.call_at(until_s, self._ring)
+                self._timer = loop.call_at(until_s, self._on_timer)
             self._waiter = loop.create_future()
             await self._waiter
         return self._inbox.popleft()
@@ -122,13 +123,13 @@ class _Stream:
         self._outbox.append(message)
         if self._writing is None:
             self._writing = self._write()
-            self._step()
+            self._advance_writer()
 
-    def _step(self, _: object = None) -> None:
+    def _advance_writer(self, _: object = None) -> None:
         """Runs the writer as a task would, except that it starts at once, and not a turn of the loop later."""
         assert self._writing
         try:
-            self._writing.send(None).add_done_callback(self._step)
+            self._writing.send(None).add_done_callback(self._advance_writer)
         except (StopIteration, asyncio.CancelledError):
             self._writing = None
 
@@ -145,7 +146,7 @@ class _Stream:
                 await asyncio.sleep(0)  # its caller goes on before the next read is set up
         self.end(await self._call.details() or "it ended the stream")
 
-    def _ring(self) -> None:
+    def _on_timer(self) -> None:
         self._timer = None
         self._wake()
 
@@ -155,37 +156,45 @@ class _Stream:
 
 
 class _AsyncLink:
+    """A `Link` over grpc.aio."""
+
     def __init__(self, tls: Tls | None) -> None:
         self._tls = tls
         self.channels: dict[str, Any] = {}
-        self._asking: asyncio.Task[pb.Description | str] | None = None
+        self._describing: asyncio.Task[pb.Description | str] | None = None
         self._stream: _Stream | None = None
 
     async def describe(self, address: str, timeout_s: float, wait_s: float) -> pb.Description | None:
         if address not in self.channels:
             self.channels[address] = open_channel(grpc.aio, address, self._tls)
-        asking = self._asking = self._asking or asyncio.create_task(self._ask(address, timeout_s))
-        if not (await asyncio.wait([asking], timeout=wait_s))[0] or asking.cancelled():
+        if self._describing is None:
+            self._describing = asyncio.create_task(self._ask(address, timeout_s))
+        describing = self._describing
+        done, _ = await asyncio.wait([describing], timeout=wait_s)
+        if not done or describing.cancelled():
             return None
-        self._asking = None
-        if isinstance(answer := asking.result(), str):
+        self._describing = None
+        if isinstance(answer := describing.result(), str):
             raise ReplicaError(answer)
         return answer
 
     async def _ask(self, address: str, timeout_s: float) -> pb.Description | str:
+        """The description, or why there is none. asyncio would log an exception that no caller came back for."""
         try:
             return pb.Description.FromString(await self.channels[address].unary_unary(DESCRIBE)(b"", timeout=timeout_s))
         except grpc.RpcError as error:
-            return cause(error)  # an exception that nobody came back for would be logged
+            return cause(error)
 
     def open(self, address: str) -> None:
-        self._stream = stream = _Stream(self.channels[address].stream_stream(STREAM)())
-        self.send, self.receive = stream.send, stream.receive
+        self._stream = _Stream(self.channels[address].stream_stream(STREAM)())
+        # The stream's methods become the link's, which saves a call for each tick.
+        self.send = self._stream.send
+        self.receive = self._stream.receive
 
     def drop(self) -> None:
-        if self._asking:
-            self._asking.cancel()
-            self._asking = None
+        if self._describing:
+            self._describing.cancel()
+            self._describing = None
         if self._stream:
             self._stream.end("dropped")
             self._stream = None

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 
 from ticktrim.client.channel import Tls, addresses, cause, open_channel
 from ticktrim.client.request_log import ReplicaError, Request
-from ticktrim.client.session import FAILOVER_S, TIMEOUT_S, Answer, Session
+from ticktrim.client.session import FAILOVER_S, TIMEOUT_S, Answer, ClientSession
 from ticktrim.errors import TicktrimError
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import DESCRIBE, STREAM
 
-Result = TypeVar("Result")
+_Returned = TypeVar("_Returned")
 
 
 class Client:
@@ -35,10 +35,10 @@ class Client:
         tls: Tls | None = None,
     ) -> None:
         self._link = BlockingLink(addresses(targets), tls)
-        self._session = Session(self._link, addresses(targets), timeout_s, failover_s)
+        self._session = ClientSession(self._link, addresses(targets), timeout_s, failover_s)
         self._lock = Lock()
         try:
-            finish(self._session.connect())
+            run_sync(self._session.connect())
         except BaseException:
             self.close()
             raise
@@ -46,7 +46,7 @@ class Client:
     @property
     def model(self) -> pb.Description:
         """How the replica in use described its model when the client reached it."""
-        return self._session.ledger.model
+        return self._session.log.model
 
     @property
     def address(self) -> str:
@@ -83,11 +83,11 @@ class Client:
     def _call(self, submit: Callable[..., Request], *arguments: Any) -> Answer:
         with self._lock:
             try:
-                return finish(self._session.answer(submit(*arguments)))
+                return run_sync(self._session.answer(submit(*arguments)))
             except TicktrimError:
                 raise
             except BaseException:
-                # Ctrl-C can strike between taking a reply and booking it, which would pair all later ones wrongly.
+                # Ctrl-C can strike between taking a reply and recording it, which would pair all later ones wrongly.
                 self._session.leave_replica("the client was interrupted")
                 raise
 
@@ -97,7 +97,7 @@ class Client:
             self._link.drop()
 
 
-def finish(steps: Coroutine[Any, Any, Result]) -> Result:
+def run_sync(steps: Coroutine[Any, Any, _Returned]) -> _Returned:
     """Runs a coroutine that never suspends."""
     try:
         steps.send(None)
@@ -107,21 +107,23 @@ def finish(steps: Coroutine[Any, Any, Result]) -> Result:
 
 
 class BlockingLink:
+    """A `Link` over gRPC's blocking API. Its coroutines block the thread and never suspend."""
+
     def __init__(self, targets: Sequence[str], tls: Tls | None) -> None:
         self.channels = {address: open_channel(grpc, address, tls) for address in targets}
-        self._asking: Any = None
+        self._describing: Any = None
         self._call: Any = None
 
     async def describe(self, address: str, timeout_s: float, wait_s: float) -> pb.Description | None:
-        if self._asking is None:
-            self._asking = self.channels[address].unary_unary(DESCRIBE).future(b"", timeout_s)
+        if self._describing is None:
+            self._describing = self.channels[address].unary_unary(DESCRIBE).future(b"", timeout_s)
         try:
-            message = self._asking.result(wait_s)
+            message = self._describing.result(wait_s)
         except grpc.FutureTimeoutError:
             return None
         except grpc.RpcError as error:
             raise ReplicaError(cause(error)) from None
-        self._asking = None
+        self._describing = None
         return pb.Description.FromString(message)
 
     def open(self, address: str) -> None:
@@ -136,7 +138,7 @@ class BlockingLink:
         def exchange() -> Iterator[bytes]:
             # gRPC cannot read with a timeout, and a reader thread would put one more wake-up on each round
             # trip. So its own sending thread asks for the reply, and its polling thread delivers it.
-            call = outbox.get()
+            call = outbox.get()  # the call itself comes first, then messages, then None to end
             try:
                 for message in iter(outbox.get, None):
                     yield message
@@ -144,10 +146,11 @@ class BlockingLink:
             except (grpc.RpcError, StopIteration):
                 return
 
-        self._outbox, self._inbox = outbox, inbox
+        self._outbox = outbox
+        self._inbox = inbox
         self._call = self.channels[address].stream_stream(STREAM, None, deliver)(exchange())
         outbox.put(self._call)
-        self._call.add_done_callback(lambda _: inbox.put(None))
+        self._call.add_done_callback(lambda _: inbox.put(None))  # tells `receive` that the stream has ended
 
     def send(self, message: bytes) -> None:
         self._outbox.put(message)
@@ -162,7 +165,7 @@ class BlockingLink:
         return message
 
     def drop(self) -> None:
-        self._asking = None  # gRPC cancels a call that nobody holds
+        self._describing = None  # gRPC cancels a call that nobody holds
         if self._call is not None:
             self._call.cancel()
             self._outbox.put(None)

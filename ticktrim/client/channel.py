@@ -38,6 +38,7 @@ class Tls:
 
 
 def addresses(targets: str | Sequence[str]) -> list[str]:
+    """One target or several, as a list."""
     listed = [targets] if isinstance(targets, str) else list(targets)
     if not listed or not all(listed):
         raise InputError("a server's address is missing: give HOST:PORT or unix:PATH")

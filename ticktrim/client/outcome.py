@@ -12,12 +12,13 @@ def percentiles(times_us: np.ndarray) -> dict[str, float]:
     """Empty if there are no times."""
     if not len(times_us):
         return {}
-    return dict(zip(PERCENTILES, np.percentile(times_us, list(PERCENTILES.values())).round(1).tolist(), strict=True))
+    values_us = np.percentile(times_us, list(PERCENTILES.values())).round(1)
+    return dict(zip(PERCENTILES, values_us.tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """The arrays have one entry per tick, in the order sent."""
+    """A finished replay. The arrays have one entry per tick, in the order sent."""
 
     model: str
     budget_us: float | None

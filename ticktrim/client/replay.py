@@ -7,7 +7,6 @@ A stall thus shows in every tick that it delays, and not only in the one that me
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from math import inf
 from threading import Event, Lock, Thread
 from time import monotonic, perf_counter_ns, time_ns
@@ -16,24 +15,26 @@ from typing import Any, Literal
 import grpc
 import numpy as np
 
-from ticktrim.client.blocking import BlockingLink, finish
+from ticktrim.client.blocking import BlockingLink, run_sync
 from ticktrim.client.channel import Tls, addresses, cause
 from ticktrim.client.outcome import Replay
-from ticktrim.client.pacing import Pacer, Run, interleave, poisson_s, recorded_s, spread
+from ticktrim.client.pacing import Pacer, RunBounds, Schedule, make_schedule, spread
 from ticktrim.client.request_log import ReplicaError, Request, check_symbol
-from ticktrim.client.session import TIMEOUT_S, ReplyTimeoutError, Session
+from ticktrim.client.session import TIMEOUT_S, ClientSession, ReplyTimeoutError
 from ticktrim.errors import InputError
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import STREAM, signal_of
 
-_LONG_WAIT_NS = 50_000_000
+_START_DELAY_NS = 20_000_000  # lets the stream open before the first tick is due
+_PACED_WAIT_NS = 50_000_000  # the last part of a wait is precise, and cannot be cut short by a lost stream
+_SILENCE_CHECKS = 4  # in each timeout
 
 
 def replay(
     targets: str | Sequence[str],
     rows: np.ndarray,
     *,
-    runs: Sequence[Run] | None = None,
+    runs: Sequence[RunBounds] | None = None,
     times_ns: np.ndarray | None = None,
     rate_hz: float | None = 1000.0,
     speed: float = 1.0,
@@ -53,18 +54,15 @@ def replay(
     `times_ns`, `speed` times as fast. A replica that dies, or is silent for `timeout_s`, is replaced by the next.
     `starting` is told how many ticks will be sent, and over how many seconds.
     """
-    for name, value in {
-        "rate": rate_hz,
-        "speed": speed,
-        "symbols": symbols,
-        "count": count,
-        "duration": duration_s,
-    }.items():
+    amounts = {"rate": rate_hz, "speed": speed, "symbols": symbols, "count": count, "duration": duration_s}
+    for name, value in amounts.items():
         if value is not None and not value > 0:
             raise InputError(f"the {name} is {value}: give a positive number")
     if rate_hz is None and times_ns is None:
         raise InputError("the data has no times, so no recorded timing: give a rate instead")
-    runs = [run for run in ([("ticks", 0, len(rows))] if runs is None else runs) if run[1] < run[2]]
+    if runs is None:
+        runs = [("ticks", 0, len(rows))]
+    runs = [(symbol, start, stop) for symbol, start, stop in runs if start < stop]
     if not runs:
         raise InputError("there are no ticks to send: give data with at least one row")
     runs = spread(runs, symbols) if symbols > 1 else runs
@@ -72,63 +70,74 @@ def replay(
         check_symbol(symbol)
 
     link = BlockingLink(addresses(targets), tls)
-    session = Session(link, addresses(targets), timeout_s, timeout_s)
+    session = ClientSession(link, addresses(targets), timeout_s, timeout_s)
     try:
-        finish(session.connect())
+        run_sync(session.connect())
         link.drop()  # a replay streams ahead of its replies, which the link does not
-        model = session.ledger.model
+        model = session.log.model
         rows = session.numbers(rows, "the data", (None, model.features))
-        order, run_of, keys = interleave(runs, times_ns, together=symbols > 1)
-        depth = order - np.array([start for _, start, _ in runs])[run_of]  # the ticks before it in its run
-        kept = np.flatnonzero(depth >= (first := model.window - 1 if calls == "window" else 0))[:count]
-        if not len(kept):
-            raise InputError(f"no run of ticks fills a window of {model.window}: give more rows or fewer symbols")
-        due_s = poisson_s(len(kept), rate_hz, seed) if rate_hz else recorded_s(keys[kept], depth[kept] == first) / speed
-        kept = kept[: max(np.searchsorted(due_s, duration_s or inf), 1)]
-        plan = _Plan(rows, runs, order[kept], run_of[kept], (due_s[: len(kept)] * 1e9).astype(np.int64), calls)
+        first_depth = model.window - 1 if calls == "window" else 0
+        schedule = make_schedule(
+            runs,
+            times_ns,
+            first_depth=first_depth,
+            together=symbols > 1,
+            rate_hz=rate_hz,
+            speed=speed,
+            count=count,
+            duration_s=duration_s,
+            seed=seed,
+        )
         if starting:
-            starting(len(kept), float(due_s[len(kept) - 1]))
-        return _Load(session, link, plan, timeout_s).run()
+            starting(len(schedule), int(schedule.due_ns[-1]) / 1e9)
+        return _Replayer(session, link, rows, schedule, calls, timeout_s).run()
     finally:
         session.close()
         link.close()
 
 
-@dataclass(frozen=True)
-class _Plan:
-    rows: np.ndarray
-    runs: Sequence[Run]
-    order: np.ndarray  # per tick: its row
-    run_of: np.ndarray
-    due_ns: np.ndarray
-    calls: str
-
-
-class _Load:
+class _Replayer:
     """gRPC's sending thread paces the ticks, a reader takes the replies, and the caller watches for silence."""
 
-    def __init__(self, session: Session, link: BlockingLink, plan: _Plan, timeout_s: float) -> None:
-        self._session, self._link, self._plan, self._timeout_s = session, link, plan, timeout_s
-        self._ledger = session.ledger
-        count = len(plan.order)
-        self._sent_ns, self._answered_ns, self._latency_ns = np.full((3, count), -1, np.int64)
-        self._signals = np.full((count, int(np.prod(self._ledger.model.signal_shape))), np.nan, np.float32)
+    def __init__(
+        self,
+        session: ClientSession,
+        link: BlockingLink,
+        rows: np.ndarray,
+        schedule: Schedule,
+        calls: str,
+        timeout_s: float,
+    ) -> None:
+        self._session = session
+        self._link = link
+        self._rows = rows
+        self._schedule = schedule
+        self._calls = calls
+        self._timeout_s = timeout_s
+        self._log = session.log
+        count = len(schedule)
+        # `full` touches every page now, so that no page fault is timed later.
+        self._sent_ns = np.full(count, 0, np.int64)
+        self._answered_ns = np.full(count, 0, np.int64)
+        self._latency_ns = np.full(count, 0, np.int64)
+        self._signals = np.full((count, int(np.prod(self._log.model.signal_shape))), np.nan, np.float32)
         self._events: Counter[str] = Counter()
         self._versions: Counter[str] = Counter()
-        self._sent = self._answered = 0
+        self._sent = 0
+        self._answered = 0
         self._lock = Lock()  # between a lost stream's sender and the next one's
-        self._heard_s = monotonic()
-        self._upcoming: list[Request] = []
+        self._silent_since_s = monotonic()
+        self._upcoming: list[Request] = []  # the next tick's, encoded before it is due
 
     def run(self) -> Replay:
         collecting = gc.isenabled()
         gc.disable()  # a collection would be charged to the server
-        self._start_ns = perf_counter_ns() + 20_000_000
+        self._start_ns = perf_counter_ns() + _START_DELAY_NS
         self._epoch_ns = time_ns() - perf_counter_ns()
         try:
             while reason := self._stream():
                 self._session.leave_replica(reason)
-                if not finish(self._session.find_replica(self._lost_s + self._session.search_s)):
+                if not run_sync(self._session.find_replica(self._lost_s + self._session.search_s)):
                     raise ReplyTimeoutError(f"no reply after {self._answered} ticks ({self._session.failures()})")
                 self._events["failovers"] += 1
         except KeyboardInterrupt:
@@ -137,14 +146,18 @@ class _Load:
         finally:
             if collecting:
                 gc.enable()
-        done, model = self._answered, self._ledger.model
-        due_ns = self._plan.due_ns[:done] + self._start_ns
+        return self._outcome()
+
+    def _outcome(self) -> Replay:
+        done = self._answered
+        model = self._log.model
+        due_ns = self._schedule.due_ns[:done] + self._start_ns
         return Replay(
             model=model.name,
             budget_us=model.budget_us if model.HasField("budget_us") else None,
-            rows=self._plan.order[:done],
+            rows=self._schedule.rows[:done],
             signals=self._signals[:done].reshape(done, *model.signal_shape),
-            due_s=self._plan.due_ns[:done] / 1e9,
+            due_s=self._schedule.due_ns[:done] / 1e9,
             round_trip_us=(self._answered_ns[:done] - due_ns) / 1e3,
             tick_latency_us=self._latency_ns[:done] / 1e3,
             lateness_us=(self._sent_ns[:done] - due_ns) / 1e3,
@@ -154,18 +167,20 @@ class _Load:
 
     def _stream(self) -> str | None:
         """Goes on over one stream. Returns why it broke, or None when every tick is answered."""
-        ended, before = Event(), self._answered
+        ended = Event()
+        answered_before = self._answered
         open_stream = self._link.channels[self._session.address].stream_stream(
             STREAM, None, lambda message: (perf_counter_ns(), message)
         )
         call = open_stream(self._send(ended))
-        self._heard_s, self._failure = monotonic(), "it ended the stream"
+        self._silent_since_s = monotonic()
+        self._failure = "it ended the stream"
         reader = Thread(target=self._read, args=(call, ended), daemon=True)
         reader.start()
         reason = None
         try:
-            while not ended.wait(self._timeout_s / 4):
-                if self._ledger.in_flight and monotonic() - self._heard_s > self._timeout_s:
+            while not ended.wait(self._timeout_s / _SILENCE_CHECKS):
+                if self._log.in_flight and monotonic() - self._silent_since_s > self._timeout_s:
                     reason = f"silent for {self._timeout_s:g} s"
                     break
         finally:
@@ -173,54 +188,61 @@ class _Load:
                 ended.set()
             call.cancel()
             reader.join()
-        if self._answered > before or not self._events["failovers"]:
+        # The search for a replica has one deadline: a stream that opens and answers nothing does not renew it.
+        if self._answered > answered_before or not self._events["failovers"]:
             self._lost_s = monotonic()
-        return None if self._answered == len(self._plan.order) else reason or self._failure
+        return None if self._answered == len(self._schedule) else reason or self._failure
 
     def _send(self, ended: Event) -> Iterator[bytes]:
         """Runs in gRPC's thread, which sends each message as it is yielded."""
-        ledger, due_ns, pacer = self._ledger, self._plan.due_ns, Pacer()
-        tick = -1  # the first round only repeats what a lost stream left unanswered
+        due_ns = self._schedule.due_ns
+        pacer = Pacer()
+        tick: int | None = None  # the first round only repeats what a lost stream left unanswered
         while True:
             messages: list[bytes] = []
             with self._lock:
                 if ended.is_set():
                     return
-                if not ledger.in_flight:
-                    self._heard_s = monotonic()
-                if tick >= 0:
-                    ledger.unsent.extend(self._upcoming)
-                    self._upcoming, self._sent, self._sent_ns[tick] = [], tick + 1, perf_counter_ns()
-                ledger.flush(messages.append)
+                if not self._log.in_flight:
+                    self._silent_since_s = monotonic()
+                if tick is not None:
+                    self._log.unsent.extend(self._upcoming)
+                    self._upcoming = []
+                    self._sent = tick + 1
+                    self._sent_ns[tick] = perf_counter_ns()
+                self._log.flush(messages.append)
             yield from messages
             with self._lock:
-                if ended.is_set() or (tick := self._sent) == len(due_ns):
+                tick = self._sent
+                if ended.is_set() or tick == len(due_ns):
                     return
                 moment_ns = self._start_ns + int(due_ns[tick])
                 self._upcoming = self._upcoming or self._requests(tick, self._epoch_ns + moment_ns)
-            if (early_ns := moment_ns - perf_counter_ns() - _LONG_WAIT_NS) > 0 and ended.wait(early_ns / 1e9):
+            interruptible_ns = moment_ns - perf_counter_ns() - _PACED_WAIT_NS
+            if interruptible_ns > 0 and ended.wait(interruptible_ns / 1e9):
                 return
             pacer.wait(moment_ns)
 
     def _requests(self, tick: int, send_time_ns: int) -> list[Request]:
-        plan, ledger = self._plan, self._ledger
-        row, (symbol, start, _) = int(plan.order[tick]), plan.runs[plan.run_of[tick]]
-        if plan.calls == "window":
-            steps = [(pb.ACTION_WINDOW, plan.rows[row + 1 - ledger.model.window : row + 1])]
+        row = int(self._schedule.rows[tick])
+        symbol, start, _ = self._schedule.runs[self._schedule.run_of[tick]]
+        if self._calls == "window":
+            steps = [(pb.ACTION_WINDOW, self._rows[row + 1 - self._log.model.window : row + 1])]
         else:
-            steps = [(pb.ACTION_PUSH, plan.rows[row])]
+            steps = [(pb.ACTION_PUSH, self._rows[row])]
             if row == start:  # the run before a trading break, or in another file, must not feed this one
-                steps.insert(0, (pb.ACTION_RESET, plan.rows[:0]))
-        return [ledger.request(action, symbol, rows, row - start + 1, 0, send_time_ns, inf) for action, rows in steps]
+                steps.insert(0, (pb.ACTION_RESET, self._rows[:0]))
+        sequence = row - start + 1
+        return [self._log.request(action, symbol, rows, sequence, 0, send_time_ns, inf) for action, rows in steps]
 
     def _read(self, call: Any, ended: Event) -> None:
         try:
             for now_ns, message in call:
-                self._heard_s = monotonic()
-                request = self._ledger.receive(message)
+                self._silent_since_s = monotonic()
+                request = self._log.receive(message)
                 if request and request.action != pb.ACTION_RESET:
                     self._record(request.reply, now_ns)
-                    if self._answered == len(self._plan.order):
+                    if self._answered == len(self._schedule):
                         return
         except grpc.RpcError as error:
             self._failure = cause(error)
@@ -231,7 +253,8 @@ class _Load:
 
     def _record(self, reply: Any, now_ns: int) -> None:
         tick = self._answered
-        self._answered_ns[tick], self._latency_ns[tick] = now_ns, reply.latency_ns
+        self._answered_ns[tick] = now_ns
+        self._latency_ns[tick] = reply.latency_ns
         if reply.status == pb.STATUS_OK:
             self._signals[tick] = signal_of(reply)
             self._versions[reply.version] += 1

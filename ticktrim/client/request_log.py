@@ -14,10 +14,15 @@ import numpy as np
 
 from ticktrim.arrays import all_finite
 from ticktrim.errors import InputError, TicktrimError
+from ticktrim.tick_rules import is_live_break, is_repeat, longest_pause_ns
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import SYMBOL_BYTES, PackedReply, encode_tick
 
-_PUSH, _PRIME, _RESET, _WINDOW = pb.ACTION_PUSH, pb.ACTION_PRIME, pb.ACTION_RESET, pb.ACTION_WINDOW
+# Looked up once, since they are read for every tick.
+_PUSH = pb.ACTION_PUSH
+_PRIME = pb.ACTION_PRIME
+_RESET = pb.ACTION_RESET
+_WINDOW = pb.ACTION_WINDOW
 _REFUSED = pb.STATUS_REFUSED
 _SEQUENCE, _EVENT_TIME, _SEND_TIME = (  # their tags on the wire, where type 1 is 64 bits
     pb.Tick.DESCRIPTOR.fields_by_name[name].number << 3 | 1 for name in ("sequence", "event_time_ns", "send_time_ns")
@@ -36,7 +41,7 @@ def check_symbol(symbol: str) -> None:
         raise InputError(f"the symbol {symbol!r:.30} is no good: give a str of 1 to {SYMBOL_BYTES} bytes")
 
 
-class Window:
+class SymbolWindow:
     """One symbol's ticks, as the server of an unbroken run would hold them."""
 
     __slots__ = ("event_time_ns", "head", "rows", "sequence", "stream", "symbol", "version")
@@ -47,15 +52,18 @@ class Window:
         row = np.zeros(model.features, model.dtype)
         self.head = encode_tick(symbol, 0, row)[: -row.nbytes]  # a tick's message, up to its values
         self.rows: deque[bytes] = deque(maxlen=model.window)
-        self.sequence = self.event_time_ns = 0
-        self.stream = 0  # the last stream that was given these rows
+        self.sequence = 0  # of the newest tick; 0 if it had none
+        self.event_time_ns = 0  # likewise
+        self.stream: int | None = None  # the number of the last stream that was given these rows
         self.version = ""  # of the last signal that the caller saw, or else of its first answer
 
 
 @dataclass(slots=True)
 class Request:
+    """One message to the server, kept until it is answered so that it can be sent again."""
+
     action: int
-    window: Window
+    window: SymbolWindow
     rows: bytes
     sequence: int
     event_time_ns: int
@@ -64,15 +72,20 @@ class Request:
     reply: Any = None
 
 
-class Ledger:
+class RequestLog:
+    """The requests that are unsent or unanswered, and the windows that the answered ones have built.
+
+    After a failover, a symbol's window is sent to the new replica in one message, called a refill.
+    """
+
     def __init__(self, model: pb.Description) -> None:
         self.model = model
         self.dtype = np.dtype(model.dtype)
         self.unsent: deque[Request] = deque()
         self.in_flight: deque[Request | None] = deque()  # None is a refill
-        self._windows: dict[str, Window] = {}
-        self._stateless = Window("window", model)
-        self._stream = 1
+        self._windows: dict[str, SymbolWindow] = {}
+        self._stateless = SymbolWindow("window", model)  # stands in for a symbol in window calls
+        self._stream = 1  # the current stream's number
 
     @property
     def oldest(self) -> Request | None:
@@ -92,17 +105,17 @@ class Ledger:
         """To be appended to `unsent` in the order of these calls. `values` are in the model's shape and type."""
         window = self._windows.get(symbol) if action != _WINDOW else self._stateless
         if window is None:
-            window = self._windows[symbol] = Window(symbol, self.model)
+            window = self._windows[symbol] = SymbolWindow(symbol, self.model)
         rows = values.tobytes()
         try:
             tail = _tail(_SEQUENCE, sequence, _EVENT_TIME, event_time_ns, _SEND_TIME, send_time_ns)
         except struct.error:
             raise InputError("sequence and event_time_ns must be 64-bit integers, and sequence not negative") from None
         # Serialized messages merge when joined, so a tick needs no call to protobuf.
-        message = (window.head + rows if action == _PUSH else encode_tick(symbol, 0, values, action=action)) + tail
+        body = window.head + rows if action == _PUSH else encode_tick(symbol, 0, values, action=action)
         if action == _RESET:
             del self._windows[symbol]  # earlier requests keep the old one, in case they must be sent again
-        return Request(action, window, rows, sequence, event_time_ns, message, deadline_s)
+        return Request(action, window, rows, sequence, event_time_ns, body + tail, deadline_s)
 
     def flush(self, send: Callable[[bytes], None]) -> None:
         """A symbol is refilled just before its own next tick, so that no tick waits for all the others."""
@@ -142,14 +155,15 @@ class Ledger:
 
         An outage of any length thus costs one window per symbol, and later signals are still right.
         """
+        pause_ns = longest_pause_ns(self.model.break_s)
         while self.unsent and self.unsent[0].deadline_s <= now_s:
             request = self.unsent.popleft()
-            window, pushed = request.window, request.action == _PUSH
-            finite = all_finite(np.frombuffer(request.rows, self.dtype))
-            if finite and not (pushed and window.sequence and request.sequence <= window.sequence):
-                timed = request.event_time_ns and window.event_time_ns and self.model.HasField("break_s")
-                pause_s = abs(request.event_time_ns - window.event_time_ns) / 1e9
-                self._enter(request, bool(timed) and pause_s > self.model.break_s)
+            window = request.window
+            if not all_finite(np.frombuffer(request.rows, self.dtype)):
+                continue
+            if request.action == _PUSH and is_repeat(window.sequence, request.sequence):
+                continue
+            self._enter(request, restarted=is_live_break(window.event_time_ns, request.event_time_ns, pause_ns))
 
     def accept(self, model: pb.Description) -> None:
         """Goes on with another replica's model, which may be another version but must mean the same."""
@@ -159,7 +173,9 @@ class Ledger:
         self.model = model
 
     def _enter(self, request: Request, restarted: bool) -> None:
-        window, rows = request.window, request.rows
+        """Does to the client's copy of the window what the request did to the server's."""
+        window = request.window
+        rows = request.rows
         if request.action == _PUSH:
             if restarted:
                 window.rows.clear()
@@ -168,4 +184,5 @@ class Ledger:
             size = self.model.features * self.dtype.itemsize
             window.rows.clear()
             window.rows.extend(rows[start : start + size] for start in range(0, len(rows), size))
-        window.sequence, window.event_time_ns = request.sequence, request.event_time_ns
+        window.sequence = request.sequence
+        window.event_time_ns = request.event_time_ns

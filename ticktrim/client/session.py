@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ticktrim.arrays import Dimensions, as_array, as_numbers
-from ticktrim.client.request_log import Ledger, ReplicaError, Request
+from ticktrim.client.request_log import ReplicaError, Request, RequestLog
 from ticktrim.errors import InputError, TicktrimError
 from ticktrim.wire import signals_pb2 as pb
 
 TIMEOUT_S = 5.0
 FAILOVER_S = 1.0
-_PAUSE_S = 0.02  # before a replica that failed is asked again
+_RETRY_PAUSE_S = 0.02  # before a replica that failed is asked again
 _REFUSED = pb.STATUS_REFUSED
 _FLOAT32 = np.dtype(np.float32)
 _NO_ROWS = np.empty(0, _FLOAT32)
@@ -81,30 +81,39 @@ class Link(Protocol):
     async def sleep(self, duration_s: float) -> None: ...
 
 
-class Session:
+class ClientSession:
+    """One client's conversation with a list of replicas, of which one at a time is in use.
+
+    `push`, `predict`, `prime` and `reset` send a request and return at once; `answer` waits for its reply.
+    """
+
     def __init__(self, link: Link, addresses: Sequence[str], timeout_s: float, failover_s: float) -> None:
         if not (timeout_s > 0 and failover_s > 0):
             raise InputError("timeout_s and failover_s must be positive numbers of seconds")
-        self._link, self._addresses = link, addresses
-        self._timeout_s, self._failover_s = timeout_s, failover_s
+        self._link = link
+        self._addresses = addresses
+        self._timeout_s = timeout_s
+        self._failover_s = failover_s
         self._turn = 0  # counts the replicas tried; picks the address
-        self._streaming = self._closed = False
-        self._heard_s = 0.0  # since when the replica has owed a reply
-        self._failures: dict[str, str] = {}
-        self._retry_s: dict[str, float] = {}
-        self._ledger: Ledger | None = None
+        self._streaming = False
+        self._closed = False
+        self._silent_since_s = 0.0  # since when the replica has owed a reply
+        self._failures: dict[str, str] = {}  # by address, why it was last left
+        self._retry_s: dict[str, float] = {}  # by address, when it may be asked again
+        self._log: RequestLog | None = None
         self._dtype: np.dtype | None = None
-        self._row: tuple[int, ...] = ()
+        self._tick_shape: tuple[int, ...] = ()
+        self._signal_shape: tuple[int, ...] = ()
 
     @property
     def address(self) -> str:
         return self._addresses[self._turn % len(self._addresses)]
 
     @property
-    def ledger(self) -> Ledger:
-        if self._ledger is None or self._closed:
+    def log(self) -> RequestLog:
+        if self._log is None or self._closed:
             raise InputError("the client is not open: use it inside its `with` or `async with` block")
-        return self._ledger
+        return self._log
 
     @property
     def search_s(self) -> float:
@@ -118,25 +127,27 @@ class Session:
             )
         self._link.open(self.address)
         self._streaming = True
-        model = self.ledger.model
-        self._dtype, self._row, self._signal_shape = self.ledger.dtype, (model.features,), tuple(model.signal_shape)
+        self._dtype = self.log.dtype
+        self._tick_shape = (self.log.model.features,)
+        self._signal_shape = tuple(self.log.model.signal_shape)
 
     def close(self) -> None:
-        self._closed, self._streaming = True, False
+        self._closed = True
+        self._streaming = False
         self._link.drop()
 
     def push(self, symbol: str, tick: ArrayLike, sequence: int, event_time_ns: int) -> Request:
-        if type(tick) is not np.ndarray or tick.dtype is not self._dtype or tick.shape != self._row:
-            tick = self.numbers(tick, "the tick", self._row)
+        if type(tick) is not np.ndarray or tick.dtype is not self._dtype or tick.shape != self._tick_shape:
+            tick = self.numbers(tick, "the tick", self._tick_shape)
         return self._submit(pb.ACTION_PUSH, symbol, tick, sequence, event_time_ns)
 
     def predict(self, window: ArrayLike) -> Request:
-        rows = self.numbers(window, "the window", (self.ledger.model.window, *self._row))
+        rows = self.numbers(window, "the window", (self.log.model.window, *self._tick_shape))
         return self._submit(pb.ACTION_WINDOW, "window", rows, 0, 0)
 
     def prime(self, symbol: str, ticks: ArrayLike, sequence: int, event_time_ns: int) -> Request:
-        length = self.ledger.model.window
-        rows = self.numbers(ticks, "the history", (None, *self._row))
+        length = self.log.model.window
+        rows = self.numbers(ticks, "the history", (None, *self._tick_shape))
         if not len(rows):
             return self.reset(symbol)
         return self._submit(pb.ACTION_PRIME, symbol, rows[-length:], sequence, event_time_ns)
@@ -155,73 +166,82 @@ class Session:
                 continue
             try:
                 if model := await self._link.describe(self.address, self._failover_s, deadline_s - now_s):
-                    self._ledger = self._ledger or Ledger(model)
-                    self._ledger.accept(model)
+                    self._log = self._log or RequestLog(model)
+                    self._log.accept(model)
                     return True
             except ReplicaError as error:
                 self.leave_replica(str(error))
         return False
 
     def leave_replica(self, reason: str) -> None:
-        self._failures[self.address], self._retry_s[self.address] = reason, monotonic() + _PAUSE_S
+        """Drops the stream and moves on to the next address. Unanswered requests will be sent again."""
+        self._failures[self.address] = reason
+        self._retry_s[self.address] = monotonic() + _RETRY_PAUSE_S
         self._turn += 1
         self._streaming = False
         self._link.drop()
-        if self._ledger:
-            self._ledger.stream_lost()
+        if self._log:
+            self._log.stream_lost()
 
     def failures(self) -> str:
+        """What went wrong with each replica, for an error message."""
         reasons = {self.address: "silent"} | self._failures
         return "; ".join(f"{address}: {reason}" for address, reason in reasons.items())
 
     def _submit(self, action: int, symbol: str, rows: np.ndarray, sequence: int, event_time_ns: int) -> Request:
-        ledger, now_s = self.ledger, monotonic()
-        request = ledger.request(action, symbol, rows, sequence, event_time_ns, time_ns(), now_s + self._timeout_s)
-        ledger.unsent.append(request)
+        log = self.log
+        now_s = monotonic()
+        request = log.request(action, symbol, rows, sequence, event_time_ns, time_ns(), now_s + self._timeout_s)
+        log.unsent.append(request)
         if self._streaming:
-            if not ledger.in_flight:
-                self._heard_s = now_s
-            ledger.flush(self._link.send)
+            if not log.in_flight:
+                self._silent_since_s = now_s
+            log.flush(self._link.send)
         return request
 
     async def answer(self, request: Request) -> Answer:
         """Reads replies until this request has its own. One caller at a time, the oldest request first."""
-        ledger, deadline_s = self.ledger, request.deadline_s
+        log = self.log
+        deadline_s = request.deadline_s
         while request.reply is None:
-            if not (self._streaming or await self._reopen(ledger, deadline_s)):
+            if not (self._streaming or await self._reopen(log, deadline_s)):
                 raise self._timeout(self.failures())
             try:
-                give_up_s = self._heard_s + self._failover_s
+                give_up_s = self._silent_since_s + self._failover_s
                 wait_s = (give_up_s if give_up_s < deadline_s else deadline_s) - monotonic()
                 message = await self._link.receive(wait_s if wait_s > 0 else 0)
                 if message is not None:
-                    self._heard_s = monotonic()
-                    ledger.receive(message)
+                    self._silent_since_s = monotonic()
+                    log.receive(message)
                 elif give_up_s <= deadline_s:
                     raise ReplicaError(f"silent for {self._failover_s:g} s")
-                elif (oldest := ledger.oldest) and oldest.deadline_s + self._failover_s < deadline_s:
+                elif (oldest := log.oldest) and oldest.deadline_s + self._failover_s < deadline_s:
                     raise ReplicaError(f"more than {self._failover_s:g} s behind")  # or its queue would only grow
                 else:
                     raise self._timeout(f"{self.address} is slow")
             except ReplicaError as error:
                 self.leave_replica(str(error))
-        reply, window = request.reply, request.window
+        reply = request.reply
         if reply.status >= _REFUSED:
-            raise (InputError if reply.status == _REFUSED else TicktrimError)(reply.error.message)
+            error_type = InputError if reply.status == _REFUSED else TicktrimError
+            raise error_type(reply.error.message)
+        window = request.window
         answer = Answer(reply, self._signal_shape, window.version)
         if answer.signal is not None or not window.version:
             window.version = answer.version
         return answer
 
-    async def _reopen(self, ledger: Ledger, deadline_s: float) -> bool:
-        ledger.expire(monotonic())  # now too: a caller that cancels never gets past the search
+    async def _reopen(self, log: RequestLog, deadline_s: float) -> bool:
+        """Opens a stream to the next replica that answers. Returns whether that happened before the deadline."""
+        log.expire(monotonic())  # before the search too, since a caller that cancels never gets past it
         found = await self.find_replica(deadline_s)
         now_s = monotonic()
-        ledger.expire(now_s)
+        log.expire(now_s)
         if found:
             self._link.open(self.address)
-            self._streaming, self._heard_s = True, now_s
-            ledger.flush(self._link.send)
+            self._streaming = True
+            self._silent_since_s = now_s
+            log.flush(self._link.send)
         return found and now_s < deadline_s
 
     def _timeout(self, reason: str) -> TicktrimError:
@@ -230,7 +250,9 @@ class Session:
         return ReplyTimeoutError(f"no reply within {self._timeout_s:g} s ({reason})")
 
     def numbers(self, values: ArrayLike, what: str, shape: Dimensions) -> np.ndarray:
-        dtype, given = self.ledger.dtype, as_array(values, shape, what)
-        if given.dtype.kind == "f" and given.itemsize < 8 == dtype.itemsize:
+        """`values` as a checked array of the model's type. `what` names them in errors."""
+        dtype = self.log.dtype
+        given = as_array(values, shape, what)
+        if dtype == np.float64 and given.dtype.kind == "f" and given.itemsize < dtype.itemsize:
             raise InputError(f"{what} is {given.dtype}, which rounds prices: give this model float64")
         return as_numbers(given, dtype, shape, what)

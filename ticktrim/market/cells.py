@@ -9,7 +9,7 @@ import polars as pl
 
 from ticktrim.errors import InputError
 from ticktrim.market.book import FIELDS
-from ticktrim.market.plan import Plan
+from ticktrim.market.roles import ColumnRoles
 from ticktrim.market.table import ROW, Table
 
 _BLOCK_CELLS = 320_000  # checked and transposed at a time, while they are in the cache
@@ -20,11 +20,11 @@ _JUDGED_ROWS = 1000  # spread over the file, to see whether a book's sides are w
 Fault = tuple[int, int, str]  # row, column, what is wrong
 
 
-def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray, pl.DataFrame]:
+def read_cells(table: Table, roles: ColumnRoles, stored: list[int]) -> tuple[np.ndarray, pl.DataFrame]:
     """The ticks' rows, and beside them ROW and the `stored` columns as the file has them."""
     types = table.sample.dtypes
-    single = not plan.is_book and all(types[at] == pl.Float32 for at in plan.values)
-    width = len(plan.values)
+    single = not roles.is_book and all(types[at] == pl.Float32 for at in roles.values)
+    width = len(roles.values)
     block_rows = _BLOCK_CELLS // width | 8  # never a power of two, whose columns would share cache sets
     # Pages past the last row are never touched, so too high an estimate costs no memory.
     rows = np.empty((min(table.expected_rows, _RESERVED_CELLS // width), width), np.float32 if single else np.float64)
@@ -35,10 +35,10 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
         while len(pending) > leaving:
             block, places = pending.popleft()
             if fault := block.result():
-                raise table.bad_cell(places[fault[0]], plan.values[fault[1]], fault[2])
+                raise table.bad_cell(places[fault[0]], roles.values[fault[1]], fault[2])
 
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-        for frame in table.batches(plan.values, stored):
+        for frame in table.batches(roles.values, stored):
             if frame is None:
                 wait([block for block, _ in pending])
                 pending.clear()
@@ -47,8 +47,8 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
             if done + len(frame) > len(rows):
                 settle(0)  # the rows may move
                 rows.resize(((done + len(frame)) * 9 // 8, width), refcheck=False)
-            columns = [frame.get_column(str(at)).to_numpy() for at in plan.values]
-            fill = partial(_fill, plan, columns, rows[done : done + len(frame)], block_rows)
+            columns = [frame.get_column(str(at)).to_numpy() for at in roles.values]
+            fill = partial(_fill, roles, columns, rows[done : done + len(frame)], block_rows)
             pending.extend((threads.submit(fill, start), frame[ROW]) for start in range(0, len(frame), block_rows))
             done += len(frame)
             others.append(pl.DataFrame([frame.get_column(name) for name in (ROW, *map(str, stored))]))
@@ -57,18 +57,18 @@ def read_cells(table: Table, plan: Plan, stored: list[int]) -> tuple[np.ndarray,
     if not done:
         raise InputError(f"{table.path} has 0 rows: give a file with one row per tick")
     rows.resize((done, width), refcheck=False)
-    if plan.is_book:
+    if roles.is_book:
         _check_sides(table, rows)
     return rows, pl.concat(others)
 
 
-def _fill(plan: Plan, columns: list[np.ndarray], rows: np.ndarray, block_rows: int, start: int) -> Fault | None:
+def _fill(roles: ColumnRoles, columns: list[np.ndarray], rows: np.ndarray, block_rows: int, start: int) -> Fault | None:
     block = slice(start, start + block_rows)
     cells = np.concatenate([column[block] for column in columns], dtype=rows.dtype).reshape(len(columns), -1)
-    if fault := _tidy_book(cells, plan.layout.empty_price) if plan.is_book else _check_features(cells):
+    if fault := _tidy_book(cells, roles.layout.empty_price) if roles.is_book else _check_features(cells):
         return start + fault[0], *fault[1:]
-    if plan.price_unit != 1:
-        cells[0::2] /= plan.price_unit  # a division rounds to the same float as the decimal text would
+    if roles.price_unit != 1:
+        cells[0::2] /= roles.price_unit  # a division rounds to the same float as the decimal text would
     rows[block] = cells.T
     return None
 

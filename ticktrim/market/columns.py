@@ -8,9 +8,9 @@ import numpy as np
 from ticktrim.errors import InputError
 from ticktrim.market import layouts
 from ticktrim.market.book import FIELDS, book_names
-from ticktrim.market.layouts import Layout
-from ticktrim.market.meta_columns import take_bookkeeping
-from ticktrim.market.plan import Plan
+from ticktrim.market.layouts import FileLayout
+from ticktrim.market.meta_columns import take_meta_columns
+from ticktrim.market.roles import ColumnRoles
 from ticktrim.market.table import Table
 from ticktrim.market.ticks import abridged, name_key
 from ticktrim.market.times import is_seconds_of_day
@@ -18,7 +18,7 @@ from ticktrim.market.times import is_seconds_of_day
 _AS_FEATURES = "if these are your own model's features, say --columns '*=feature'"
 
 
-def plan_columns(table: Table, mapping: Mapping[str, str]) -> Plan:
+def assign_roles(table: Table, mapping: Mapping[str, str]) -> ColumnRoles:
     free, kept = {}, []
     names = [_mapped(name, mapping) for name in table.names]
     for at, (own, name) in enumerate(zip(table.names, names, strict=True)):
@@ -28,24 +28,24 @@ def plan_columns(table: Table, mapping: Mapping[str, str]) -> Plan:
             free[at] = own if name == "feature" else name
     as_features = "feature" in names
     vendor = None if as_features else _vendor(table, list(free.values()))
-    plan = Plan()
-    take_bookkeeping(table, plan, free, vendor)
+    roles = ColumnRoles()
+    take_meta_columns(table, roles, free, vendor)
 
     numeric = {at: name for at, name in free.items() if at in table.numbers}
     if not table.named and _is_fi2010(table, list(numeric)):
         return _fi2010(list(numeric))
-    plan.values = [] if as_features else _named_book(table, free) or _bare_book(table, numeric)
-    if plan.values:
-        _take_book(table, plan, vendor)
+    roles.values = [] if as_features else _named_book(table, free) or _bare_book(table, numeric)
+    if roles.values:
+        _take_book(table, roles, vendor)
     elif not as_features and _marked(layouts.EVENTS, free.values()):
         raise _refusal(table, layouts.EVENTS)
     else:
-        plan.layout = layouts.CHOSEN_FEATURES if as_features else layouts.FEATURES
-        _take_features(table, plan, numeric | {at: table.names[at] for at in kept})
-    unused = [table.title(at) for at in free if at not in plan.values and table.sample.to_series(at).count()]
+        roles.layout = layouts.CHOSEN_FEATURES if as_features else layouts.FEATURES
+        _take_features(table, roles, numeric | {at: table.names[at] for at in kept})
+    unused = [table.title(at) for at in free if at not in roles.values and table.sample.to_series(at).count()]
     if unused and not vendor:
-        plan.notes.append(f"left out, as not {'part of the book' if plan.is_book else 'numbers'}: {abridged(unused)}")
-    return plan
+        roles.notes.append(f"left out, as not {'part of the book' if roles.is_book else 'numbers'}: {abridged(unused)}")
+    return roles
 
 
 def matches(theirs: str, name: str) -> re.Match[str] | None:
@@ -65,15 +65,15 @@ def _mapped(name: str, mapping: Mapping[str, str]) -> str:
     return name
 
 
-def _marked(layout: Layout, names: Iterable[str]) -> bool:
+def _marked(layout: FileLayout, names: Iterable[str]) -> bool:
     return set(map(name_key, layout.marks)) <= set(map(name_key, names))
 
 
-def _refusal(table: Table, layout: Layout) -> InputError:
+def _refusal(table: Table, layout: FileLayout) -> InputError:
     return InputError(f"{table.path} holds {layout.name}, not book snapshots: give {layout.export_instead}")
 
 
-def _vendor(table: Table, names: list[str]) -> Layout | None:
+def _vendor(table: Table, names: list[str]) -> FileLayout | None:
     layout = next((layout for layout in layouts.VENDORS if _marked(layout, names)), None)
     if any(map(layouts.book_cell, names)):  # events joined to the book that they led to are snapshots
         return None if layout and layout.export_instead else layout
@@ -150,47 +150,47 @@ def _bare_book(table: Table, numeric: dict[int, str]) -> list[int]:
     return positions if fits.mean() > 0.9 else []
 
 
-def _take_book(table: Table, plan: Plan, vendor: Layout | None) -> None:
-    prices = np.abs(np.concatenate([table.numbers.get(at, []) for at in plan.values[::2]]))
+def _take_book(table: Table, roles: ColumnRoles, vendor: FileLayout | None) -> None:
+    prices = np.abs(np.concatenate([table.numbers.get(at, []) for at in roles.values[::2]]))
     prices = prices[(prices > 0) & np.isfinite(prices)]
-    plan.names = book_names(len(plan.values) // len(FIELDS))
-    plan.is_book, plan.layout = True, vendor or _book_layout(table, plan, prices)
-    whole = len(prices) and (prices % 1 == 0).mean() > 0.99 and np.median(prices) >= plan.layout.scaled_from
-    if whole or table.sample.dtypes[plan.values[0]].is_integer():
-        plan.price_unit = plan.layout.price_unit
+    roles.names = book_names(len(roles.values) // len(FIELDS))
+    roles.is_book, roles.layout = True, vendor or _book_layout(table, roles, prices)
+    whole = len(prices) and (prices % 1 == 0).mean() > 0.99 and np.median(prices) >= roles.layout.scaled_from
+    if whole or table.sample.dtypes[roles.values[0]].is_integer():
+        roles.price_unit = roles.layout.price_unit
 
 
-def _book_layout(table: Table, plan: Plan, prices: np.ndarray) -> Layout:
+def _book_layout(table: Table, roles: ColumnRoles, prices: np.ndarray) -> FileLayout:
     """LOBSTER by the file's name or, once renamed, by its column order and whole cents times 100."""
     if layouts.LOBSTER_FILE.match(table.path.name) or layouts.LOBSTER.empty_price in prices:
         return layouts.LOBSTER
     in_cents = len(prices) and prices.min() >= 1e4 and (prices % 100 == 0).mean() > 0.9
-    own_clock = plan.time in table.numbers and is_seconds_of_day(table.numbers[plan.time])
+    own_clock = roles.time in table.numbers and is_seconds_of_day(table.numbers[roles.time])
     with_messages = own_clock or _marked(layouts.LOBSTER_MESSAGES, table.names)
-    alone = not plan.symbols and plan.time is None
-    if in_cents and plan.values == sorted(plan.values) and (alone or with_messages):
-        plan.notes.append("read as LOBSTER, whose prices are dollars × 10,000")
+    alone = not roles.symbols and roles.time is None
+    if in_cents and roles.values == sorted(roles.values) and (alone or with_messages):
+        roles.notes.append("read as LOBSTER, whose prices are dollars × 10,000")
         return layouts.LOBSTER
     return layouts.BOOK
 
 
-def _take_features(table: Table, plan: Plan, features: dict[int, str]) -> None:
-    plan.values = sorted(features)
-    if not plan.values:
+def _take_features(table: Table, roles: ColumnRoles, features: dict[int, str]) -> None:
+    roles.values = sorted(features)
+    if not roles.values:
         raise InputError(f"{table.path} has no column of numbers to use: give book snapshots or features")
-    names = [features[at].strip() for at in plan.values]
+    names = [features[at].strip() for at in roles.values]
     keys = list(map(name_key, names))
     if len(set(keys)) < len(keys):
         twice = next(name for name, key in zip(names, keys, strict=True) if keys.count(key) > 1)
         raise InputError(f"{table.path} has two columns named {twice!r}: give each its own name")
-    plan.names = tuple(names) if table.named else ()
-    if plan.labels or plan.layout == layouts.CHOSEN_FEATURES:
+    roles.names = tuple(names) if table.named else ()
+    if roles.labels or roles.layout == layouts.CHOSEN_FEATURES:
         return
-    for at in sorted({plan.values[0], plan.values[-1]}):
+    for at in sorted({roles.values[0], roles.values[-1]}):
         classes = set(np.unique(table.numbers[at]))
         if len(classes) > 1 and (classes <= {0, 1, 2} or classes <= {-1, 0, 1}):
             name = table.names[at]
-            plan.notes.append(f"{name} is used as a feature; if it is the label, say --columns {name}=label")
+            roles.notes.append(f"{name} is used as a feature; if it is the label, say --columns {name}=label")
 
 
 def _is_fi2010(table: Table, positions: list[int]) -> bool:
@@ -198,8 +198,8 @@ def _is_fi2010(table: Table, positions: list[int]) -> bool:
     return len(positions) == layouts.FI2010_WIDTH and all(np.isin(table.numbers[at], (1, 2, 3)).all() for at in labels)
 
 
-def _fi2010(positions: list[int]) -> Plan:
+def _fi2010(positions: list[int]) -> ColumnRoles:
     # Its book is already normalised, so it must never pass for raw prices by name.
     names = tuple(f"normalised_{name}" for name in book_names(layouts.FI2010_LEVELS))
     labels = positions[-len(layouts.FI2010_HORIZONS) :]
-    return Plan(layouts.FI2010, positions[: len(names)], names, labels=labels)
+    return ColumnRoles(layouts.FI2010, positions[: len(names)], names, labels=labels)

@@ -12,11 +12,11 @@ import polars as pl
 from ticktrim.errors import InputError
 from ticktrim.market import layouts
 from ticktrim.market.cells import read_cells
-from ticktrim.market.columns import plan_columns
+from ticktrim.market.columns import assign_roles
 from ticktrim.market.formats import open_table
 from ticktrim.market.labels import CLASSES
 from ticktrim.market.meta_columns import is_index
-from ticktrim.market.plan import Plan
+from ticktrim.market.roles import ColumnRoles
 from ticktrim.market.table import ROW, Table
 from ticktrim.market.ticks import Run, Ticks
 from ticktrim.market.times import dates_ns, day_in_name_ns, is_time_of_day, nanoseconds
@@ -29,12 +29,12 @@ def read_file(path: Path, mapping: Mapping[str, str]) -> tuple[Ticks, tuple[str,
     with open_table(path) as table, np.errstate(invalid="ignore", over="ignore"):  # bad cells get errors instead
         if table.sample.is_empty():
             raise InputError(f"{path} has 0 rows: give a file with one row per tick")
-        plan = plan_columns(table, mapping)
-        clocks = [at for at in (plan.time, plan.date) if at is not None]
-        rows, others = read_cells(table, plan, [*clocks, *plan.symbols, *plan.venues, *plan.labels])
-        times_ns = _times(table, plan, others) if clocks else _message_times(path, len(rows))
-        label_sets = [found for at in plan.labels if (found := _labels(table, plan, others, at)) is not None]
-        series, grouping = _series(table, plan, others)
+        roles = assign_roles(table, mapping)
+        clocks = [at for at in (roles.time, roles.date) if at is not None]
+        rows, others = read_cells(table, roles, [*clocks, *roles.symbols, *roles.venues, *roles.labels])
+        times_ns = _times(table, roles, others) if clocks else _message_times(path, len(rows))
+        label_sets = [found for at in roles.labels if (found := _labels(table, roles, others, at)) is not None]
+        series, grouping = _series(table, roles, others)
 
     order = None
     if grouping is not None:
@@ -47,12 +47,12 @@ def read_file(path: Path, mapping: Mapping[str, str]) -> tuple[Ticks, tuple[str,
     if times_ns is not None:
         _check_direction(path, times_ns, series)
     by_horizon = {}
-    if plan.layout == layouts.FI2010:  # 1 is up, 2 flat and 3 down
+    if roles.layout == layouts.FI2010:  # 1 is up, 2 flat and 3 down
         label_sets = [3 - labels for labels in label_sets]
         by_horizon = dict(zip(layouts.FI2010_HORIZONS, label_sets, strict=True))
     ticks = Ticks(
         rows,
-        plan.names,
+        roles.names,
         series,
         times_ns,
         labels=label_sets[0] if label_sets else None,
@@ -60,23 +60,23 @@ def read_file(path: Path, mapping: Mapping[str, str]) -> tuple[Ticks, tuple[str,
         order=order,
         labels_by_horizon=by_horizon,
         source=str(path),
-        layout=plan.layout.name,
-        notes=tuple(plan.notes),
+        layout=roles.layout.name,
+        notes=tuple(roles.notes),
     )
     return ticks, table.names
 
 
-def _times(table: Table, plan: Plan, others: pl.DataFrame) -> np.ndarray | None:
-    times_ns = None if plan.time is None else nanoseconds(table, others, plan.time, plan.time_unit_ns)
-    if plan.time is not None and times_ns is None:
-        name = table.names[plan.time]
-        plan.notes.append(
+def _times(table: Table, roles: ColumnRoles, others: pl.DataFrame) -> np.ndarray | None:
+    times_ns = None if roles.time is None else nanoseconds(table, others, roles.time, roles.time_unit_ns)
+    if roles.time is not None and times_ns is None:
+        name = table.names[roles.time]
+        roles.notes.append(
             f"{name} has no known unit, so trading breaks cannot be found from it: "
             f"say --columns {name}=time_s, time_ms, time_us or time_ns"
         )
     if times_ns is not None and not is_time_of_day(times_ns):
         return times_ns
-    days_ns = day_in_name_ns(table.path.name) if plan.date is None else dates_ns(table, others, plan.date)
+    days_ns = day_in_name_ns(table.path.name) if roles.date is None else dates_ns(table, others, roles.date)
     if times_ns is None:
         return days_ns if isinstance(days_ns, np.ndarray) else None
     return times_ns if days_ns is None else times_ns + days_ns
@@ -123,7 +123,7 @@ def _check_direction(path: Path, times_ns: np.ndarray, series: tuple[Run, ...]) 
             )
 
 
-def _labels(table: Table, plan: Plan, others: pl.DataFrame, at: int) -> np.ndarray | None:
+def _labels(table: Table, roles: ColumnRoles, others: pl.DataFrame, at: int) -> np.ndarray | None:
     column = others[str(at)]
     if not column.dtype.is_numeric():
         text = column.cast(pl.String).str.strip_chars().str.to_lowercase()
@@ -138,16 +138,16 @@ def _labels(table: Table, plan: Plan, others: pl.DataFrame, at: int) -> np.ndarr
     missing = np.isnan(values)
     labels = np.where(missing, NO_LABEL, values.clip(-1, 127)).astype(np.int8)
     if missing.all() or not (missing | (labels == values)).all():
-        plan.notes.append(f"left out, as labels that are not classes: {table.names[at]}")
+        roles.notes.append(f"left out, as labels that are not classes: {table.names[at]}")
         return None
     return labels
 
 
-def _series(table: Table, plan: Plan, others: pl.DataFrame) -> tuple[tuple[Run, ...], np.ndarray | None]:
+def _series(table: Table, roles: ColumnRoles, others: pl.DataFrame) -> tuple[tuple[Run, ...], np.ndarray | None]:
     """One run per symbol and venue, and the order of rows that brings each together, if they are not."""
     file = layouts.LOBSTER_FILE.match(table.path.name)
     default = file[1] if file else table.path.name.partition(".")[0]
-    keys = [str(at) for at in (*plan.symbols, *plan.venues) if others[str(at)].count()]
+    keys = [str(at) for at in (*roles.symbols, *roles.venues) if others[str(at)].count()]
     varying = [key for key in keys if others[key].n_unique() > 1]
 
     def text(key: str) -> pl.Expr:
@@ -157,7 +157,7 @@ def _series(table: Table, plan: Plan, others: pl.DataFrame) -> tuple[tuple[Run, 
         if others[key].has_nulls():
             row = others.filter(pl.col(key).is_null())[ROW][0]
             raise table.bad_cell(row, int(key), "empty, so the tick belongs to no symbol: fill it in")
-    naming = [key for key in keys[:1] if int(key) in plan.symbols]
+    naming = [key for key in keys[:1] if int(key) in roles.symbols]
     if not varying:
         name = others.head(1).select(map(text, naming)).item() if naming else default
         return (Run(name, 0, len(others)),), None
@@ -170,7 +170,7 @@ def _series(table: Table, plan: Plan, others: pl.DataFrame) -> tuple[tuple[Run, 
         names = groups.select(pl.concat_str(keys, separator="@")).to_series()
     spellings = Counter(re.sub(r"\W", "", unicodedata.normalize("NFKC", name)).casefold() for name in names)
     if len(spellings) < len(names):  # AAp and AAP are different shares, so these are never merged
-        plan.notes.append(f"several symbols are spelt like {spellings.most_common(1)[0][0]}, and are kept apart")
+        roles.notes.append(f"several symbols are spelt like {spellings.most_common(1)[0][0]}, and are kept apart")
     stops = groups["index"].list.len().cum_sum().to_list()
     series = tuple(map(Run, names, [0, *stops], stops))
     grouping = groups["index"].explode()

@@ -7,7 +7,9 @@ from functools import lru_cache
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
+    """One vendor's or data set's conventions: how to recognise its files, and how to read their prices."""
+
     name: str
     marks: tuple[str, ...] = ()  # columns that together identify it
     time: str | None = None  # the one of its clocks that says when a tick arrived
@@ -21,31 +23,31 @@ class Layout:
 _DATABENTO = "the MBP-10 or MBP-1 schema"
 _TARDIS = "book_snapshot_5, book_snapshot_25 or quotes"
 
-LOBSTER = Layout("LOBSTER", price_unit=1e4, empty_price=9_999_999_999)
-LOBSTER_MESSAGES = Layout(
+LOBSTER = FileLayout("LOBSTER", price_unit=1e4, empty_price=9_999_999_999)
+LOBSTER_MESSAGES = FileLayout(
     "LOBSTER order events (a message file)",
     ("type", "orderid", "size", "price", "direction"),
     export_instead="the orderbook file, and keep this one beside it for its times",
 )
-DATABENTO = Layout("Databento", ("bid_px_00", "ask_sz_00"), "ts_recv", 1e9, scaled_from=1e6, empty_price=2.0**63)
-BOOK = Layout("book")
-FEATURES = Layout("features")
-CHOSEN_FEATURES = Layout("chosen features")  # by --columns
-FI2010 = Layout("FI-2010")
+DATABENTO = FileLayout("Databento", ("bid_px_00", "ask_sz_00"), "ts_recv", 1e9, scaled_from=1e6, empty_price=2.0**63)
+BOOK = FileLayout("book")
+FEATURES = FileLayout("features")
+CHOSEN_FEATURES = FileLayout("chosen features")  # by --columns
+FI2010 = FileLayout("FI-2010")
 
 # The first whose marks are all present applies.
 VENDORS = (
-    Layout("Databento MBO order events", ("ts_event", "action", "order_id"), export_instead=_DATABENTO),
+    FileLayout("Databento MBO order events", ("ts_event", "action", "order_id"), export_instead=_DATABENTO),
     replace(DATABENTO, marks=(*DATABENTO.marks, "bid_pb_00"), consolidated=True),
     DATABENTO,
-    Layout("Databento trades or bars", ("ts_event", "rtype", "publisher_id"), export_instead=_DATABENTO),
-    Layout("Tardis incremental book updates", ("is_snapshot", "side", "price"), export_instead=_TARDIS),
-    Layout("Tardis trades", ("local_timestamp", "side", "price", "amount"), export_instead=_TARDIS),
-    Layout("Tardis", ("exchange", "symbol", "timestamp", "local_timestamp"), "local_timestamp"),
+    FileLayout("Databento trades or bars", ("ts_event", "rtype", "publisher_id"), export_instead=_DATABENTO),
+    FileLayout("Tardis incremental book updates", ("is_snapshot", "side", "price"), export_instead=_TARDIS),
+    FileLayout("Tardis trades", ("local_timestamp", "side", "price", "amount"), export_instead=_TARDIS),
+    FileLayout("Tardis", ("exchange", "symbol", "timestamp", "local_timestamp"), "local_timestamp"),
     LOBSTER_MESSAGES,
 )
 # A table with these and no book holds one order, trade or level per row.
-EVENTS = Layout("order events, trades or book updates", ("side", "price"), export_instead="book snapshots")
+EVENTS = FileLayout("order events, trades or book updates", ("side", "price"), export_instead="book snapshots")
 
 LOBSTER_FILE = re.compile(r"(.+)_(\d{4}-\d\d-\d\d)_\d+_\d+_(orderbook|message)_\d+", re.IGNORECASE)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ticktrim.market import layouts, times
-from ticktrim.market.layouts import Layout, letters, words
-from ticktrim.market.plan import Plan
+from ticktrim.market.layouts import FileLayout, letters, words
+from ticktrim.market.roles import ColumnRoles
 from ticktrim.market.table import Table
 from ticktrim.market.ticks import abridged
 
@@ -15,15 +15,15 @@ Columns = dict[int, str]  # position: name, after --columns
 _KEEP = "(--columns NAME=feature keeps a column as a feature)"
 
 
-def take_bookkeeping(table: Table, plan: Plan, free: Columns, vendor: Layout | None) -> None:
-    """Moves such columns from `free` to the plan. Where several could serve, one that the user named wins."""
-    _take_clock(table, plan, free, vendor)
-    plan.symbols = _pop(free, _spelt(table, free, layouts.SYMBOLS))
+def take_meta_columns(table: Table, roles: ColumnRoles, free: Columns, vendor: FileLayout | None) -> None:
+    """Moves such columns from `free` to `roles`. Where several could serve, one that the user named wins."""
+    _take_clock(table, roles, free, vendor)
+    roles.symbols = _pop(free, _spelt(table, free, layouts.SYMBOLS))
     if not (vendor and vendor.consolidated):
-        plan.venues = _pop(free, (at for at in _spelt(table, free, layouts.VENUES) if _is_venue(table, free, at)))
+        roles.venues = _pop(free, (at for at in _spelt(table, free, layouts.VENUES) if _is_venue(table, free, at)))
     labels = _spelt(table, free, layouts.LABELS) or _mentioning(free, layouts.LABEL_WORDS)
     if labels and (len(labels) == 1 or free[labels[0]].lower() in layouts.LABELS):
-        plan.labels = _pop(free, labels[:1])
+        roles.labels = _pop(free, labels[:1])
     if vendor:
         return  # its other columns are known, and only its book is used
     suspects = {
@@ -33,19 +33,19 @@ def take_bookkeeping(table: Table, plan: Plan, free: Columns, vendor: Layout | N
     }
     for kind, positions in suspects.items():
         if left := _pop(free, positions):
-            plan.notes.append(f"left out, as {kind}: {abridged([table.title(at) for at in left])} {_KEEP}")
+            roles.notes.append(f"left out, as {kind}: {abridged([table.title(at) for at in left])} {_KEEP}")
 
 
-def _take_clock(table: Table, plan: Plan, free: Columns, vendor: Layout | None) -> None:
-    plan.date = next(iter(_pop(free, _spelt(table, free, layouts.DATES))), None)
+def _take_clock(table: Table, roles: ColumnRoles, free: Columns, vendor: FileLayout | None) -> None:
+    roles.date = next(iter(_pop(free, _spelt(table, free, layouts.DATES))), None)
     spellings = [vendor.time, *layouts.TIMES] if vendor and vendor.time else layouts.TIMES
     clocks = _spelt(table, free, spellings, _without_unit)
     if not clocks:
         unknown = (at for at, name in free.items() if not layouts.book_cell(name))
         clocks = [at for at in unknown if times.looks_like_times(table, at)][:1]
-        plan.notes += [f"{table.title(at)} is taken for the time {_KEEP}" for at in clocks]
+        roles.notes += [f"{table.title(at)} is taken for the time {_KEEP}" for at in clocks]
     if clocks:
-        plan.time, plan.time_unit_ns = clocks[0], times.unit_in_name(free[clocks[0]])
+        roles.time, roles.time_unit_ns = clocks[0], times.unit_in_name(free[clocks[0]])
     _pop(free, clocks)
 
 

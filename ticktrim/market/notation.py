@@ -29,6 +29,8 @@ def grouped(mark: str) -> str:
 
 @dataclass(frozen=True)
 class Notation:
+    """How a text file writes its numbers."""
+
     decimal: str
     thousands: str | None  # None where the file gives no ground to tell 1,234 from 1.234
 

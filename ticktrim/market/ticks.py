@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ticktrim.errors import InputError
-from ticktrim.graph.signature import Signature
+from ticktrim.graph.signature import Meaning, Signature
 from ticktrim.market import book
 from ticktrim.market.labels import classify, moves
 from ticktrim.market.layouts import CHOSEN_FEATURES, FEATURES
+from ticktrim.tick_rules import is_break, longest_pause_ns
 
 # Quiet markets pause for up to a minute or so; halts, lunch breaks and nights last five minutes or more.
 BREAK_S = 240.0
@@ -28,8 +29,21 @@ class Run(NamedTuple):
     stop: int
 
 
+@dataclass(frozen=True)
+class TickSchema:
+    """What data must match, for a model whose ONNX file is not at hand, such as a server's. Fields as in Signature."""
+
+    window: int
+    features: int
+    dtype: str
+    signal_shape: tuple[int, ...]
+    meaning: Meaning
+
+
 @dataclass(frozen=True, eq=False)
 class Ticks:
+    """Rows of market data, with their symbols and, where the files have them, their times and labels."""
+
     rows: np.ndarray  # (n, F), contiguous and finite; each series' rows lie together, oldest first
     names: tuple[str, ...]  # empty for a bare array
     series: tuple[Run, ...]  # one per file and symbol
@@ -57,8 +71,9 @@ class Ticks:
             return self.series
         runs = []
         for symbol, start, stop in self.series:
-            pauses_ns = np.abs(np.diff(self.times_ns[start:stop]))
-            cuts = (np.flatnonzero(pauses_ns > self.break_s * 1e9) + start + 1).tolist()
+            times_ns = self.times_ns[start:stop]
+            breaks = is_break(times_ns[:-1], times_ns[1:], longest_pause_ns(self.break_s))
+            cuts = (np.flatnonzero(breaks) + start + 1).tolist()
             runs += [Run(symbol, *edges) for edges in pairwise([start, *cuts, stop])]
         return tuple(runs)
 
@@ -67,7 +82,7 @@ class Ticks:
         labels = classify(moves(self.rows, self.runs, horizon), threshold)
         return replace(self, labels=labels, horizon=horizon)
 
-    def for_model(self, signature: Signature) -> "Ticks":
+    def for_model(self, signature: Signature | TickSchema) -> "Ticks":
         """The model's columns in its order and type, cut by its break rule and labelled as it was trained."""
         meaning = signature.meaning
         if meaning.break_s and self.break_s not in (BREAK_S, meaning.break_s):
@@ -94,7 +109,7 @@ class Ticks:
                 ) from None
         return replace(ticks, rows=rows, names=meaning.inputs or self.names)
 
-    def _columns_for(self, signature: Signature) -> list[int]:
+    def _columns_for(self, signature: Signature | TickSchema) -> list[int]:
         inputs, features, width = signature.meaning.inputs, signature.features, self.rows.shape[1]
         has = f"{self.source} has {width} columns" + (f" ({abridged(self.names)})" if self.names else "")
         takes = f"the model takes {features}" + (f" ({abridged(inputs)})" if inputs else "")

@@ -16,6 +16,8 @@ _ENDS_PERCENT = (70, 85)  # where the training and validation rows end
 
 @dataclass(frozen=True, eq=False)
 class Windows:
+    """Some windows of the ticks, each known by its last row. No rows are copied until they are taken."""
+
     ticks: Ticks
     window: int  # T
     ends: np.ndarray  # (n,) each window's last row, run by run and oldest first
@@ -37,6 +39,8 @@ class Windows:
 
 
 class Splits(NamedTuple):
+    """The training, validation and test windows, in time order."""
+
     train: Windows
     validation: Windows
     test: Windows

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from ticktrim.market.layouts import FEATURES, Layout
+from ticktrim.market.layouts import FEATURES, FileLayout
 
 
 @dataclass
-class Plan:
-    """Columns are given by position."""
+class ColumnRoles:
+    """Which columns of a table hold the ticks, times, symbols and labels. Columns are given by position."""
 
-    layout: Layout = FEATURES
+    layout: FileLayout = FEATURES
     values: list[int] = field(default_factory=list)  # a tick's columns, in order
     names: tuple[str, ...] = ()
     is_book: bool = False

@@ -22,9 +22,8 @@ from benchmarks.publish import publish, real_data, table
 from ticktrim.market.read import read
 from ticktrim.market.simulate import simulate
 
-MOST_RATIO = 1.5
-MOST_GB = 8.0
 LEVELS = 10
+ROUNDS = 7
 
 
 def book(rows: int, seed: int = 0) -> pl.DataFrame:
@@ -62,12 +61,12 @@ def speed(folder: Path, rows: int) -> None:
             polars,
             lambda path, polars=polars: polars(path).select(pl.selectors.numeric()).to_numpy(order="c"),
         )
-        rounds = [[seconds(partial(contender, path)) for contender in contenders] for _ in range(7)]
+        rounds = [[seconds(partial(contender, path)) for contender in contenders] for _ in range(ROUNDS)]
         ours, frame, array = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
-        ratio = f"{ours / frame:.2f}× ({'met' if ours / frame <= MOST_RATIO else 'missed'})"
+        ratio = f"{ours / frame:.2f}×"
         lines.append([name, f"{len(read(path)):,}", f"{ours:.1f}", f"{frame:.1f}", ratio, f"{array:.1f}"])
-    header = ["file", "rows", "ticktrim, ms", "polars, ms", f"ratio, at most {MOST_RATIO}×", "polars to rows, ms"]
-    publish("data.md", "reading", table(header, lines))
+    header = ["file", "rows", "ticktrim, ms", "polars, ms", "ratio", "polars to rows, ms"]
+    publish("benchmarks.md", "reading", table(header, lines))
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -102,9 +101,8 @@ def memory(folder: Path, rows: int) -> None:
         if status:
             raise SystemExit(f"ticktrim {command} failed")
         peak_gb = usage.ru_maxrss * 1024 / 1e9
-        verdict = f"{peak_gb:.1f} ({'met' if peak_gb < MOST_GB else 'missed'})"
-        lines.append([f"`{command}`", f"{rows:,}", verdict, f"{time.perf_counter() - start:.0f}"])
-    publish("data.md", "memory", table(["command", "rows", f"peak GB, under {MOST_GB:g}", "seconds"], lines))
+        lines.append([f"`{command}`", f"{rows:,}", f"{peak_gb:.1f}", f"{time.perf_counter() - start:.0f}"])
+    publish("benchmarks.md", "memory", table(["command", "rows", "peak GB", "seconds"], lines))
 
 
 if __name__ == "__main__":

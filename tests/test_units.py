@@ -1,7 +1,7 @@
 import pytest
 
 from ticktrim.errors import InputError
-from ticktrim.units import parse_duration_us
+from ticktrim.units import aligned, parse_duration_us
 
 
 @pytest.mark.parametrize(("text", "us"), [("80us", 80), ("80 µs", 80), ("1.5MS", 1500), ("500ns", 0.5), ("4m", 2.4e8)])
@@ -13,3 +13,11 @@ def test_durations(text, us):
 def test_what_is_no_duration_is_refused(text):
     with pytest.raises(InputError, match="like 80us"):
         parse_duration_us(text)
+
+
+def test_a_table_lines_up_and_shows_terminal_codes_as_text():
+    assert aligned([("name", "rows"), ("a\x1b[2J", 12), ("b", "")]).splitlines() == [
+        "name      rows",
+        r"a\x1b[2J  12",
+        "b",
+    ]

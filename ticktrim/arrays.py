@@ -10,7 +10,7 @@ Dimensions = tuple[int | None, ...]  # None stands for any length
 
 
 def all_finite(numbers: np.ndarray) -> bool:
-    """Searching the bytes takes a third of the time of numpy's `all` on an array of this size."""
+    """Whether no value is NaN or infinite. On one tick, searching the bytes takes a third of the time of `all`."""
     return 0 not in np.isfinite(numbers).tobytes()
 
 
@@ -22,16 +22,15 @@ def as_array(values: Any, shape: Dimensions, what: str) -> np.ndarray:
         raise InputError(f"{what} is ragged: give rows of {shape[-1]} numbers") from None
     if given.dtype.kind not in "fiub":
         raise InputError(f"{what} holds {given.dtype} values: give real numbers")
-    if given.shape != shape and (
-        given.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, given.shape, strict=True))
-    ):
+    if given.shape != shape and not _fits(given.shape, shape):
         raise InputError(f"{what} has shape {given.shape} and the model takes {str(shape).replace('None', 'n')}")
     return given
 
 
 def as_numbers(values: Any, dtype: np.dtype, shape: Dimensions, what: str) -> np.ndarray:
     """`values` as a finite array of `dtype` and `shape`."""
-    numbers = given = as_array(values, shape, what)
+    given = as_array(values, shape, what)
+    numbers = given
     if given.dtype != dtype:
         with np.errstate(over="ignore"):
             numbers = given.astype(dtype)
@@ -40,3 +39,7 @@ def as_numbers(values: Any, dtype: np.dtype, shape: Dimensions, what: str) -> np
         row = f"row {place[0]}, " if len(place) > 1 else ""
         raise InputError(f"{what} holds {given[tuple(place)]} in {row}column {place[-1]}: send finite {dtype} numbers")
     return numbers
+
+
+def _fits(given: tuple[int, ...], shape: Dimensions) -> bool:
+    return len(given) == len(shape) and all(wanted in (None, got) for wanted, got in zip(shape, given, strict=True))

@@ -7,5 +7,7 @@ def macro_f1(cells: np.ndarray) -> np.ndarray:
     """From flattened confusion matrices, one per row, over the classes that occur or are predicted."""
     classes = round(cells.shape[1] ** 0.5)
     tables = cells.reshape(-1, classes, classes)
-    involved = tables.sum(1) + tables.sum(2)
-    return (2 * tables.diagonal(axis1=1, axis2=2) / involved.clip(min=1)).sum(1) / (involved > 0).sum(1)
+    hits = tables.diagonal(axis1=1, axis2=2)  # (matrices, classes)
+    true_plus_predicted = tables.sum(1) + tables.sum(2)
+    f1 = 2 * hits / true_plus_predicted.clip(min=1)
+    return f1.sum(1) / (true_plus_predicted > 0).sum(1)

@@ -1,7 +1,7 @@
 """Durations and tables as people type and read them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ticktrim.errors import InputError
 
@@ -17,11 +17,14 @@ def parse_duration_us(text: str) -> float:
 
 
 def format_us(duration_us: float) -> str:
+    """A duration in the unit that suits it: 12.5 µs, 4428 µs, 35.0 ms or 2.00 s."""
     if duration_us >= 1e6:
         return f"{duration_us / 1e6:.2f} s"
     if duration_us >= 1e4:
         return f"{duration_us / 1e3:.1f} ms"
-    return f"{duration_us:.{1 if duration_us < 100 else 0}f} µs"
+    if duration_us >= 100:
+        return f"{duration_us:.0f} µs"
+    return f"{duration_us:.1f} µs"
 
 
 def printable(text: str) -> str:
@@ -29,7 +32,8 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """A plain-text table."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def aligned(rows: Iterable[Sequence[object]]) -> str:
+    """A plain-text table, each column as wide as its longest cell. It is safe to print whatever the cells hold."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

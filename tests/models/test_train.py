@@ -15,10 +15,10 @@ from ticktrim.market.simulate import simulate
 from ticktrim.market.ticks import Run, Ticks
 from ticktrim.market.windows import split
 from ticktrim.models.networks import ARCHITECTURES
-from ticktrim.models.train import Settings, feature_step, train
+from ticktrim.models.train import TrainingSettings, feature_step, train
 
 TICKS = simulate(6000, levels=2)
-QUICK = Settings("mlp", window=4, width=8, steps=5)
+QUICK = TrainingSettings("mlp", window=4, width=8, steps=5)
 
 
 def stock(model, windows):
@@ -42,7 +42,9 @@ def table(labels):
 def test_each_network_learns_and_its_export_scores_what_was_printed(arch, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
-    trained = train(TICKS, Settings(arch, window=24 if arch == "deeplob" else 8, width=12, steps=150, device=device))
+    trained = train(
+        TICKS, TrainingSettings(arch, window=24 if arch == "deeplob" else 8, width=12, steps=150, device=device)
+    )
     assert trained.macro_f1[arch] > trained.macro_f1["majority"] + 0.15
     assert trained.macro_f1["linear"] > 0.45
 
@@ -81,14 +83,14 @@ def test_the_feature_step_ends_in_the_only_cast():
 
 
 def test_training_on_noise_stops_early():
-    trained = train(table(np.random.default_rng(1).integers(0, 3, 600)), Settings("mlp", 4, 64, steps=3000))
+    trained = train(table(np.random.default_rng(1).integers(0, 3, 600)), TrainingSettings("mlp", 4, 64, steps=3000))
     assert trained.best_step < trained.steps < 1000
 
 
 def test_a_feature_table_is_learnt_from_its_own_labels():
     ticks = table(np.zeros(4000))
     ticks = replace(ticks, labels=np.digitize(ticks.rows[:, 1], [-0.5, 0.5]).astype(np.int8))
-    trained = train(ticks, Settings("mlp", window=2, width=32, steps=400))
+    trained = train(ticks, TrainingSettings("mlp", window=2, width=32, steps=400))
     assert trained.macro_f1["mlp"] > 0.9 and trained.macro_f1["linear"] > 0.95
     assert signature_of(trained.model).dtype == "float32"
 
@@ -108,8 +110,8 @@ def test_fi2010_trains_on_the_chosen_horizon(tmp_path):
     [
         (replace(table(np.zeros(500)), labels=None), QUICK, "has no labels"),
         (table(np.arange(500) % 2), QUICK, "takes three classes"),
-        (table(np.arange(500) % 3), Settings("deeplob", window=30), "4 columns per level"),
-        (TICKS, Settings("deeplob", window=19), "--window 20"),
+        (table(np.arange(500) % 3), TrainingSettings("deeplob", window=30), "4 columns per level"),
+        (TICKS, TrainingSettings("deeplob", window=19), "--window 20"),
         (replace(TICKS, rows=TICKS.rows[[0] * 6000]), QUICK, "labelled flat"),
     ],
 )

@@ -1,6 +1,7 @@
 """The `ticktrim` command."""
 
 import sys
+from typing import NoReturn
 
 import typer
 
@@ -44,8 +45,14 @@ def main() -> None:
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False) or 0)
     except typer.TyperException as error:  # typer itself would print a usage text of several lines
-        message, status = f"{error.format_message().rstrip('.')}: see --help", InputError.exit_status
-    except (TicktrimError, OSError) as error:
-        message, status = str(error), getattr(error, "exit_status", InputError.exit_status)
+        _fail(f"{error.format_message().rstrip('.')}: see --help", InputError.exit_status)
+    except TicktrimError as error:
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        _fail(str(error), InputError.exit_status)
+
+
+def _fail(message: str, exit_status: int) -> NoReturn:
+    """Every error is one line."""
     print(f"ticktrim: {printable(' '.join(message.split()))}", file=sys.stderr)
-    sys.exit(status)
+    sys.exit(exit_status)

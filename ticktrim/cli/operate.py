@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from ticktrim.cli.ladder import LadderRow, ladder_table, rung_name
 from ticktrim.cli.tls import CaOption, CertOption, KeyOption, client_tls
-from ticktrim.units import format_us
+from ticktrim.units import aligned, format_us
 
 if TYPE_CHECKING:
     from ticktrim.wire.signals_pb2 import Description
@@ -37,8 +38,7 @@ def status(
         fields = MessageToDict(server, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
         print(json.dumps(fields, indent=2))
     else:
-        for line in _lines(server):
-            print("".join(letter if letter.isprintable() else " " for letter in line))
+        print(_status_text(server))
 
 
 def pin(
@@ -63,38 +63,50 @@ def unpin(target: ReplicaOption = None, state: StateOption = None) -> None:
     print("Nothing is pinned." if live else "Nothing is pinned, for when the server starts.")
 
 
-def _lines(server: "Description") -> list[str]:
-    activity, control = server.activity, server.control
+def _status_text(server: "Description") -> str:
+    control = server.control
+    sections = [aligned(_activity_lines(server) + _loop_lines(server))]
+    if control.ladder:
+        sections.append(f"ladder, as measured when each rung was made\n{ladder_table(_ladder_rows(server))}")
+    if control.decisions:
+        decisions = [(_utc(each.time_ns), each.action, each.version, each.reason) for each in control.decisions]
+        sections.append(f"last decisions (UTC)\n{aligned(decisions)}")
+    return "\n\n".join(sections)
+
+
+def _activity_lines(server: "Description") -> list[tuple[str, str]]:
+    activity = server.activity
     latency = "no ticks in the last 10 s"
     if activity.HasField("p99_us"):
         latency = f"p99 {format_us(activity.p99_us)}, p50 {format_us(activity.p50_us)} over the last 10 s"
-    rows = [
-        ("model", f"{server.name} {server.version}{' (pinned)' if control.pinned else ''}"),
+    return [
+        ("model", f"{server.name} {server.version}{' (pinned)' if server.control.pinned else ''}"),
         ("budget", format_us(server.budget_us) if server.HasField("budget_us") else "none"),
         ("tick latency", latency),
         ("load", f"{activity.load:.0%}"),
         ("ticks", f"{activity.ticks:,} in {activity.uptime_s:,.0f} s, and {activity.errors:,} errors"),
         ("streams", f"{activity.streams:,}, with {activity.symbols:,} symbols"),
     ]
+
+
+def _loop_lines(server: "Description") -> list[tuple[str, str]]:
     if not server.HasField("control"):
-        rows.append(("loop", "none: only a bundle has one"))
-    else:
-        rows.append(("loop", f"{control.reprune}{', frozen until unpin' if control.pinned else ''}"))
-        rows.append(
-            ("live fidelity", f"{control.live_fidelity:.4f}" if control.HasField("live_fidelity") else "unknown")
-        )
-        rows += [("alert", alert) for alert in control.alerts]
-    lines = [f"{title:15}{text}" for title, text in rows]
-    if control.ladder:
-        lines += ["", f"{'ladder':15}fidelity  p99 when made"]
-    for rung in control.ladder:
-        notes = [note for note, it in (("chosen", control.chosen), ("serving", server.version)) if it == rung.version]
-        lines.append(
-            f"{rung.version:15}{rung.fidelity:8.4f}  {format_us(rung.p99_us):>13}  {', '.join(notes)}".rstrip()
-        )
-    if control.decisions:
-        lines += ["", "last decisions (UTC)"]
-    for decision in control.decisions:
-        time = datetime.fromtimestamp(decision.time_ns / 1e9, UTC)
-        lines.append(f"{time:%Y-%m-%d %H:%M:%S}  {decision.action:8}{decision.version}  {decision.reason}")
-    return lines
+        return [("loop", "none: only a bundle has one")]
+    control = server.control
+    return [
+        ("loop", f"{control.reprune}{', frozen until unpin' if control.pinned else ''}"),
+        ("live fidelity", f"{control.live_fidelity:.4f}" if control.HasField("live_fidelity") else "unknown"),
+        *(("alert", alert) for alert in control.alerts),
+    ]
+
+
+def _ladder_rows(server: "Description") -> list[LadderRow]:
+    rows = []
+    for index, rung in enumerate(server.control.ladder):
+        name = rung_name(index, chosen=rung.version == server.control.chosen, serving=rung.version == server.version)
+        rows.append(LadderRow(name, rung.version, rung.fidelity, rung.p99_us))
+    return rows
+
+
+def _utc(time_ns: int) -> str:
+    return f"{datetime.fromtimestamp(time_ns / 1e9, UTC):%Y-%m-%d %H:%M:%S}"

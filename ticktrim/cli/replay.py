@@ -2,32 +2,23 @@
 
 import json
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from ticktrim.cli.data import BreakOption, ColumnsOption, DataArgument, read_data
 from ticktrim.cli.tls import CaOption, CertOption, KeyOption, client_tls
 from ticktrim.errors import InputError
-from ticktrim.units import format_us, parse_duration_us
+from ticktrim.units import aligned, format_us, parse_duration_us
 
 if TYPE_CHECKING:
     from ticktrim.client.outcome import Replay
-    from ticktrim.graph.signature import Signature
-    from ticktrim.market.ticks import Ticks
+    from ticktrim.market.ticks import Ticks, TickSchema
     from ticktrim.wire.signals_pb2 import Description
 
 
-class Timing(StrEnum):
-    poisson = "poisson"
-    recorded = "recorded"
-
-
-class Calls(StrEnum):
-    stream = "stream"
-    window = "window"
+_TIMES = {"round_trip_us": "round trip", "tick_latency_us": "tick latency", "lateness_us": "sent late by"}
 
 
 def replay(
@@ -37,9 +28,11 @@ def replay(
         typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Repeat it for replicas to fail over to."),
     ],
     rate: Annotated[float, typer.Option(help="Ticks a second over all symbols, for Poisson timing.")] = 1000,
-    timing: Annotated[Timing, typer.Option(help="Space ticks at random, or by the data's times.")] = Timing.poisson,
+    timing: Annotated[
+        Literal["poisson", "recorded"], typer.Option(help="Space ticks at random, or by the data's times.")
+    ] = "poisson",
     speed: Annotated[float, typer.Option(help="Play recorded timing this many times as fast.")] = 1,
-    calls: Annotated[Calls, typer.Option(help="Send single ticks, or whole windows.")] = Calls.stream,
+    calls: Annotated[Literal["stream", "window"], typer.Option(help="Send single ticks, or whole windows.")] = "stream",
     symbols: Annotated[int, typer.Option(help="Cut each symbol's rows into this many, sent side by side.")] = 1,
     count: Annotated[int | None, typer.Option(help="Stop after this many ticks.")] = None,
     duration: Annotated[str | None, typer.Option(metavar="TIME", help="Stop after this long, as in 30s.")] = None,
@@ -58,8 +51,8 @@ def replay(
     tls_key: KeyOption = None,
 ) -> None:
     """Send recorded ticks to a server, and print round-trip and tick-latency percentiles."""
-    from ticktrim.client import replay as load
     from ticktrim.client.blocking import Client
+    from ticktrim.client.replay import replay as send_ticks
 
     if save and (save.suffix not in (".csv", ".parquet") or save.exists() or not save.parent.is_dir()):
         raise InputError(f"cannot save to {save}: name a new .csv or .parquet file in a folder that exists")
@@ -68,39 +61,38 @@ def replay(
     tls = client_tls(tls_ca, tls_cert, tls_key)
     with Client(target, timeout_s=timeout_s, tls=tls) as client:
         model = client.model
-    ticks = read_data(data, columns, pause).for_model(_signature(model))
-    result = load.replay(
+    ticks = read_data(data, columns, pause).for_model(_schema(model))
+    result = send_ticks(
         target,
         ticks.rows,
         runs=ticks.runs,
         times_ns=ticks.times_ns,
-        rate_hz=rate if timing == Timing.poisson else None,
+        rate_hz=rate if timing == "poisson" else None,
         speed=speed,
-        calls=calls.value,
+        calls=calls,
         symbols=symbols,
         count=count,
         duration_s=duration_s,
         seed=seed,
         timeout_s=timeout_s,
         tls=tls,
-        starting=lambda n, seconds: print(
-            f"Sending {n:,} ticks over {seconds:,.1f} s. Ctrl-C stops early.", file=sys.stderr
-        ),
+        starting=_announce,
     )
     print(json.dumps(result.summary(), indent=2) if as_json else _as_text(result.summary()))
     if save:
         _save(save, result, ticks, model)
 
 
-def _signature(model: "Description") -> "Signature":
-    """As much of one as matching columns takes."""
-    from ticktrim.graph.signature import Meaning, Signature
+def _announce(ticks: int, duration_s: float) -> None:
+    print(f"Sending {ticks:,} ticks over {duration_s:,.1f} s. Ctrl-C stops early.", file=sys.stderr)
+
+
+def _schema(model: "Description") -> "TickSchema":
+    from ticktrim.graph.signature import Meaning
+    from ticktrim.market.ticks import TickSchema
 
     meaning = Meaning(tuple(model.inputs), tuple(model.outputs), model.break_s or None)
-    dtype: Any = model.dtype
-    return Signature(
-        "", "", model.window, model.features, dtype, "batch,time,features", 1, tuple(model.signal_shape), meaning
-    )
+    return TickSchema(model.window, model.features, model.dtype, tuple(model.signal_shape), meaning)
 
 
 def _as_text(summary: dict[str, Any]) -> str:
@@ -119,16 +111,12 @@ def _as_text(summary: dict[str, Any]) -> str:
     if not summary["signals"]:
         return lines[0]
     lines += [f"model version {version}: {count:,} signals" for version, count in summary["versions"].items()]
-    lines += ["", " " * 14 + "".join(f"{name:>11}" for name in summary["round_trip_us"])]
-    for title, key in (
-        ("round trip", "round_trip_us"),
-        ("tick latency", "tick_latency_us"),
-        ("sent late by", "lateness_us"),
-    ):
-        lines.append(f"{title:14}" + "".join(f"{format_us(time_us):>11}" for time_us in summary[key].values()))
+    header = ("", *summary["round_trip_us"])  # the percentiles' names
+    rows = [(title, *map(format_us, summary[key].values())) for key, title in _TIMES.items()]
+    lines += ["", aligned([header, *rows])]
     if budget_us := summary["budget_us"]:
-        verdict = "inside" if summary["tick_latency_us"]["p99"] <= budget_us else "over"
-        lines += ["", f"Tick latency's p99 is {verdict} the budget of {format_us(budget_us)}."]
+        side = "inside" if summary["tick_latency_us"]["p99"] <= budget_us else "over"
+        lines += ["", f"Tick latency's p99 is {side} the budget of {format_us(budget_us)}."]
     return "\n".join(lines)
 
 
@@ -144,4 +132,7 @@ def _save(path: Path, result: "Replay", ticks: "Ticks", model: "Description") ->
     for name, values in zip(model.outputs or range(signals.shape[1]), signals.T, strict=True):
         columns[f"signal_{name}"] = pl.Series(values, nan_to_null=True)
     table = pl.DataFrame({**columns, "round_trip_us": result.round_trip_us, "tick_latency_us": result.tick_latency_us})
-    (table.write_csv if path.suffix == ".csv" else table.write_parquet)(path)
+    if path.suffix == ".csv":
+        table.write_csv(path)
+    else:
+        table.write_parquet(path)

@@ -14,6 +14,7 @@ KeyOption = Annotated[Path | None, Option(help="The client's key, for mutual TLS
 
 
 def client_tls(ca: Path | None, cert: Path | None, key: Path | None) -> "Tls | None":
+    """None, for a plain connection, unless one of the options was given."""
     from ticktrim.client.channel import Tls
 
     return Tls(ca, cert, key) if ca or cert or key else None

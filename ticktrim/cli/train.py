@@ -11,7 +11,7 @@ import typer
 
 from ticktrim.cli.data import BreakOption, ColumnsOption, DataArgument, read_data
 from ticktrim.errors import InputError
-from ticktrim.units import printable
+from ticktrim.units import aligned
 
 if TYPE_CHECKING:
     from ticktrim.models.train import Trained
@@ -55,7 +55,7 @@ def train(
         from ticktrim.models import train as training
 
         check_device(device)
-        settings = training.Settings(arch, window, width, steps, horizon, threshold, seed, device)
+        settings = training.TrainingSettings(arch, window, width, steps, horizon, threshold, seed, device)
         with Progress(console=Console(stderr=True, quiet=not sys.stderr.isatty()), transient=True) as bar:
             task = bar.add_task(f"training {arch}", total=None)
 
@@ -83,7 +83,8 @@ def _summary(trained: "Trained", arch: str, out: Path) -> str:
 
     from ticktrim.market.ticks import abridged
 
-    meaning, (training, validation, test) = trained.meaning, trained.splits
+    meaning = trained.meaning
+    training, validation, test = trained.splits
     ticks = training.ticks
     labels = "the data's own"
     if meaning.threshold is not None:
@@ -101,4 +102,4 @@ def _summary(trained: "Trained", arch: str, out: Path) -> str:
         "macro F1": f"{scores} (on {trained.tested:,} test windows)",
         "wrote": str(out),
     }
-    return "\n".join(f"{name:<9} {printable(text)}" for name, text in lines.items())
+    return aligned(lines.items())

@@ -8,14 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from ticktrim.errors import InputError
+from ticktrim.market.book import FIELDS
 from ticktrim.market.labels import CLASSES
+
+_DROPOUT = 0.2
+_NEWEST_TAP_GAIN = 2  # enough to stand out from a convolution's random initial weights
 
 
 def mlp(steps: int, features: int, width: int) -> nn.Module:
+    """Three dense layers on the flattened window."""
     sizes = [steps * features, width, width, max(1, width // 2)]
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(0.2)]
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(_DROPOUT)]
     return nn.Sequential(*layers, nn.Linear(sizes[-1], len(CLASSES)))
 
 
@@ -41,7 +46,9 @@ class Tcn(nn.Module):
         return self.head(hidden[:, :, -1])
 
 
-class Recurrent(nn.Module):
+class RecurrentNetwork(nn.Module):
+    """Stacked LSTM or GRU layers, and a dense layer on the newest step."""
+
     def __init__(self, cell: type[nn.LSTM | nn.GRU], features: int, width: int, layers: int = 2) -> None:
         super().__init__()
         self.recurrent = cell(features, width, layers, batch_first=True)
@@ -58,25 +65,31 @@ class DeepLob(nn.Module):
 
     def __init__(self, steps: int, features: int, width: int) -> None:
         super().__init__()
-        if features % 4:
+        if features % len(FIELDS):
             raise InputError(f"deeplob takes 4 columns per level, and the data has {features}: try --arch tcn")
         if steps <= self._LOST_STEPS:
             raise InputError(f"deeplob needs a longer window: use --window {self._LOST_STEPS + 2} or more")
         # Joins each price with its size, then each level's sides, then the levels.
         stages = []
-        for inputs, across in ((1, 2), (width, 2), (width, features // 4)):
+        for inputs, across in ((1, 2), (width, 2), (width, features // len(FIELDS))):
             stages.append(_convolution(inputs, width, (1, across), stride=(1, across)))
             stages += [_passing_newest(_convolution(width, width, (4, 1))) for _ in range(2)]
         self.book = nn.Sequential(*stages)
-        wide = 2 * width
+        branch_width = 2 * width
         self.inception = nn.ModuleList(
             [
-                nn.Sequential(_convolution(width, wide, 1), _convolution(wide, wide, (3, 1), padding=(1, 0))),
-                nn.Sequential(_convolution(width, wide, 1), _convolution(wide, wide, (5, 1), padding=(2, 0))),
-                nn.Sequential(nn.MaxPool2d((3, 1), stride=1, padding=(1, 0)), _convolution(width, wide, 1)),
+                nn.Sequential(
+                    _convolution(width, branch_width, 1),
+                    _convolution(branch_width, branch_width, (3, 1), padding=(1, 0)),
+                ),
+                nn.Sequential(
+                    _convolution(width, branch_width, 1),
+                    _convolution(branch_width, branch_width, (5, 1), padding=(2, 0)),
+                ),
+                nn.Sequential(nn.MaxPool2d((3, 1), stride=1, padding=(1, 0)), _convolution(width, branch_width, 1)),
             ]
         )
-        self.memory = Recurrent(nn.LSTM, 3 * wide, wide, layers=1)
+        self.memory = RecurrentNetwork(nn.LSTM, 3 * branch_width, branch_width, layers=1)
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.book(features.unsqueeze(1))  # (batch, width, steps, 1)
@@ -93,7 +106,7 @@ def _convolution(inputs: int, outputs: int, kernel: int | tuple[int, int], **sli
 def _passing_newest(block: nn.Sequential) -> nn.Sequential:
     """Starts a convolution near the identity on the newest tick, which six random ones in a row would drown."""
     weight = block[0].weight
-    weight[:, :, -1, 0] += 2 * torch.eye(len(weight))
+    weight[:, :, -1, 0] += _NEWEST_TAP_GAIN * torch.eye(len(weight))
     return block
 
 
@@ -113,11 +126,11 @@ ARCHITECTURES = {
     "mlp": Architecture(mlp, window=32, width=512, steps=3000, batch=256, learning_rate=1e-3),
     "tcn": Architecture(Tcn, window=64, width=64, steps=2000, batch=128, learning_rate=2e-3),
     "lstm": Architecture(
-        lambda _, features, width: Recurrent(nn.LSTM, features, width),
+        lambda _, features, width: RecurrentNetwork(nn.LSTM, features, width),
         window=50, width=96, steps=2000, batch=128, learning_rate=3e-3,
     ),
     "gru": Architecture(
-        lambda _, features, width: Recurrent(nn.GRU, features, width),
+        lambda _, features, width: RecurrentNetwork(nn.GRU, features, width),
         window=50, width=96, steps=1200, batch=128, learning_rate=3e-3,
     ),
     "deeplob": Architecture(DeepLob, window=50, width=32, steps=1400, batch=64, learning_rate=2e-3),

@@ -18,23 +18,29 @@ from ticktrim.graph.source import MAX_MODEL_BYTES, with_meaning
 from ticktrim.market.labels import CLASSES
 from ticktrim.market.ticks import Ticks
 from ticktrim.market.windows import Splits, Windows
-from ticktrim.models.examples import labelled_splits
 from ticktrim.models.features import BookFeatures, Standardise
+from ticktrim.models.labelling import labelled_splits
 from ticktrim.models.networks import ARCHITECTURES, Architecture
 
 LINEAR_TICKS = 10  # how much of the window the linear baseline reads
 _CHECKS = 15  # of the validation loss, in a full run
 _PATIENCE = 4  # checks without a new best, before training stops
 _LEAST_PATIENCE_STEPS = 200  # a deep network may sit on a plateau this long before it learns anything
-_BATCH = 256  # windows evaluated at a time
+_EVALUATION_BATCH = 256  # windows evaluated at a time
 _FITTED_WINDOWS = 50_000  # for the feature step's statistics and the linear baseline
 _VALIDATED_BATCHES = 32  # training batches' worth of windows in each check
 _TESTED_WINDOWS = 20_000
+_LEAST_CHECK_INTERVAL = 20  # steps between checks, however small the data
+_WARM_UP_STEPS = 30
+_WEIGHT_DECAY = 0.05
+_LARGEST_GRADIENT_NORM = 1.0
+_AVERAGING_POWER = 8  # early on, the running average weighs step n by about n to this power less one
+_BASELINE_ITERATIONS = 100
 
 
 @dataclass(frozen=True)
-class Settings:
-    """None stands for the architecture's or the data's default."""
+class TrainingSettings:
+    """The options of `ticktrim train`. None stands for the architecture's or the data's default."""
 
     arch: str
     window: int | None = None
@@ -48,6 +54,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Trained:
+    """A trained model as ONNX, with what it was trained on and how it scored."""
+
     model: bytes
     meaning: Meaning
     splits: Splits
@@ -59,10 +67,11 @@ class Trained:
 
 
 # (steps done, most steps, the best validation loss so far)
-Progress = Callable[[int, int, float], None]
+ProgressCallback = Callable[[int, int, float], None]
 
 
-def train(ticks: Ticks, settings: Settings, progress: Progress = lambda *_: None) -> Trained:
+def train(ticks: Ticks, settings: TrainingSettings, progress: ProgressCallback = lambda *_: None) -> Trained:
+    """Labels and splits the ticks, trains a network, and scores it beside two baselines on the test windows."""
     chosen = {name: value for name in ("window", "width", "steps") if (value := getattr(settings, name))}
     architecture = replace(ARCHITECTURES[settings.arch], **chosen)
     splits, meaning = labelled_splits(ticks, architecture.window, settings.horizon, settings.threshold)
@@ -70,7 +79,7 @@ def train(ticks: Ticks, settings: Settings, progress: Progress = lambda *_: None
     sizes = (architecture.window - step.look_back, ticks.rows.shape[1], architecture.width)
     with torch.device("meta"):  # counted before any memory is taken
         parameters = sum(weight.numel() for weight in architecture.build(*sizes).parameters())
-    if 4 * parameters > MAX_MODEL_BYTES:
+    if np.float32().nbytes * parameters > MAX_MODEL_BYTES:
         raise InputError(
             f"{parameters:,} parameters are over a model's limit of {MAX_MODEL_BYTES >> 30} GiB: "
             "use a smaller --width or --window"
@@ -84,7 +93,7 @@ def train(ticks: Ticks, settings: Settings, progress: Progress = lambda *_: None
     except TypeError:
         raise InputError(f"{settings.device} has no float64, which a book's features need: use --device cpu") from None
     steps, best_step = _fit(model, splits, architecture, settings.seed, progress)
-    test = _spread(splits.test, _TESTED_WINDOWS)
+    test = _thinned(splits.test, _TESTED_WINDOWS)
     predicted = {settings.arch: _outputs(model, test).argmax(1).numpy()}
     model.cpu()
     predicted["linear"] = _linear_baseline(step, splits.train, test)
@@ -100,46 +109,61 @@ def train(ticks: Ticks, settings: Settings, progress: Progress = lambda *_: None
 
 
 def feature_step(training: Windows) -> BookFeatures | Standardise:
-    newest = _newest(_spread(training, _FITTED_WINDOWS), 2)
+    """The model's first part, with statistics from the training windows alone."""
+    newest = _newest(_thinned(training, _FITTED_WINDOWS), 2)
     rows = torch.from_numpy(newest.take(slice(None)))
     return BookFeatures(rows) if training.ticks.is_book else Standardise(rows[:, -1])
 
 
 def _fit(
-    model: nn.Module, splits: Splits, architecture: Architecture, seed: int, progress: Progress
+    model: nn.Module, splits: Splits, architecture: Architecture, seed: int, progress: ProgressCallback
 ) -> tuple[int, int]:
     """Leaves the model at its best validation loss. Returns the steps taken and the best one."""
     device = next(model.parameters()).device
-    validation = _spread(splits.validation, _VALIDATED_BATCHES * architecture.batch)
-    labels, random, most = _labels(splits.train), np.random.default_rng(seed), architecture.steps
-    optimiser = torch.optim.AdamW(model.parameters(), architecture.learning_rate, weight_decay=0.05, fused=True)
+    validation = _thinned(splits.validation, _VALIDATED_BATCHES * architecture.batch)
+    labels = _labels(splits.train)
+    random = np.random.default_rng(seed)
+    most_steps = architecture.steps
+    optimiser = torch.optim.AdamW(
+        model.parameters(), architecture.learning_rate, weight_decay=_WEIGHT_DECAY, fused=True
+    )
     # A short warm-up, then a straight line down to zero.
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda done: min((done + 1) / 30, 1 - done / most))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda done: min((done + 1) / _WARM_UP_STEPS, 1 - done / most_steps)
+    )
     # Small data is checked at every pass over it, since it is overfitted within a few.
-    interval = max(1, min(most // _CHECKS, max(20, len(labels) // architecture.batch)))
+    steps_per_pass = max(_LEAST_CHECK_INTERVAL, len(labels) // architecture.batch)
+    check_interval = max(1, min(most_steps // _CHECKS, steps_per_pass))
+    patience_steps = max(_PATIENCE * check_interval, _LEAST_PATIENCE_STEPS)
     # What is judged and kept is a running average of the weights: an early stop then loses nothing to the
     # noise of a learning rate that is still high.
     average = copy.deepcopy(model).to(device)  # `to` repacks recurrent weights for cuDNN
     pairs = list(zip(average.state_dict().values(), model.state_dict().values(), strict=True))
-    best_loss, best_step, best_weights = math.inf, 0, {}
-    for done in range(1, most + 1):
+    best_loss = math.inf
+    best_step = 0
+    best_weights = {}
+    for done in range(1, most_steps + 1):
         positions = random.integers(len(labels), size=architecture.batch)
         logits = model.train()(torch.from_numpy(splits.train.take(positions)).to(device))
         optimiser.zero_grad()
         cross_entropy(logits, labels[positions].to(device)).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        nn.utils.clip_grad_norm_(model.parameters(), _LARGEST_GRADIENT_NORM)
         optimiser.step()
         schedule.step()
+        # 1 at the first step, so that the average forgets the random start.
+        newest_share = max(1 / check_interval, _AVERAGING_POWER / (done - 1 + _AVERAGING_POWER))
         for averaged, current in pairs:
             if current.is_floating_point():
-                averaged.lerp_(current, max(1 / interval, 8 / (done + 7)))
-        if done % interval == 0 or done == most:
+                averaged.lerp_(current, newest_share)
+        if done % check_interval == 0 or done == most_steps:
             loss = cross_entropy(_outputs(average, validation), _labels(validation)).item()
             if loss < best_loss:
-                best_loss, best_step, best_weights = loss, done, copy.deepcopy(average.state_dict())
-            if done - best_step >= max(_PATIENCE * interval, _LEAST_PATIENCE_STEPS):
+                best_loss = loss
+                best_step = done
+                best_weights = copy.deepcopy(average.state_dict())
+            if done - best_step >= patience_steps:
                 break
-        progress(done, most, best_loss)
+        progress(done, most_steps, best_loss)
     if not best_weights:
         raise InputError("the validation loss was never finite: look for extreme values in the data")
     model.load_state_dict(best_weights)
@@ -149,18 +173,21 @@ def _fit(
 @torch.no_grad()
 def _outputs(model: nn.Module, windows: Windows) -> Tensor:
     device = next(model.buffers()).device
-    batches = (windows.take(slice(start, start + _BATCH)) for start in range(0, len(windows), _BATCH))
+    batches = (
+        windows.take(slice(start, start + _EVALUATION_BATCH)) for start in range(0, len(windows), _EVALUATION_BATCH)
+    )
     return torch.cat([model.eval()(torch.from_numpy(batch).to(device)).cpu() for batch in batches])
 
 
 def _linear_baseline(step: nn.Module, training: Windows, test: Windows) -> np.ndarray:
     """Logistic regression on the same features of the newest ticks, solved to convergence."""
-    training = _spread(training, _FITTED_WINDOWS)
+    training = _thinned(training, _FITTED_WINDOWS)
     inputs, test_inputs = (
         _outputs(step, _newest(windows, LINEAR_TICKS + step.look_back)).flatten(1) for windows in (training, test)
     )
-    labels, linear = _labels(training), nn.Linear(inputs.shape[1], len(CLASSES))
-    optimiser = torch.optim.LBFGS(linear.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+    labels = _labels(training)
+    linear = nn.Linear(inputs.shape[1], len(CLASSES))
+    optimiser = torch.optim.LBFGS(linear.parameters(), max_iter=_BASELINE_ITERATIONS, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
@@ -177,11 +204,13 @@ def _score(predicted: np.ndarray, test: Windows) -> float:
     return float(macro_f1(confusion[None])[0])
 
 
-def _spread(windows: Windows, most: int) -> Windows:
+def _thinned(windows: Windows, most: int) -> Windows:
+    """At most this many windows, evenly spaced."""
     return windows.where(np.linspace(0, len(windows) - 1, min(most, len(windows))).round().astype(int))
 
 
 def _newest(windows: Windows, ticks: int) -> Windows:
+    """The same windows, cut to their newest ticks."""
     return replace(windows, window=min(ticks, windows.window))
 
 

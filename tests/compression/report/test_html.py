@@ -92,10 +92,10 @@ def html():
     return render(outcome())
 
 
-def test_the_verdict_comes_first_and_the_evidence_follows(html):
+def test_the_recommendation_comes_first_and_the_evidence_follows(html):
     page = Page(html)
-    assert list(page.sections) == ["verdict", "signal", "ladder", "layers", "curves"]
-    assert page.sections["verdict"] == "ship"
+    assert list(page.sections) == ["recommendation", "signal", "ladder", "layers", "curves"]
+    assert page.sections["recommendation"] == "ship"
     assert [tag for tag, _ in page.tags].count("svg") == 3
     for text in ("p99 is 60.0 µs", "64 → 16 filters", "210 µs → 19.0 µs", "float → int8 static", "Macro F1"):
         assert text in page.text
@@ -112,7 +112,7 @@ def test_the_page_fetches_nothing(html):
 
 
 @pytest.mark.parametrize(
-    ("changes", "verdict", "reason"),
+    ("changes", "recommendation", "reason"),
     [
         ({"budget_us": 50.0}, "hold", "over the budget of 50.0 µs"),
         ({"noise": 0.4}, "hold", "on the test rows: below the floor"),
@@ -121,9 +121,9 @@ def test_the_page_fetches_nothing(html):
         ({"recorded": Latency(30, 95, 30)}, "look", "recorded spacing: over the budget"),
     ],
 )
-def test_the_verdict_names_what_fell_short(changes, verdict, reason):
+def test_the_recommendation_names_what_fell_short(changes, recommendation, reason):
     page = Page(render(outcome(**changes)))
-    assert page.sections["verdict"] == verdict
+    assert page.sections["recommendation"] == recommendation
     assert reason in page.text
 
 
@@ -150,7 +150,7 @@ def test_a_model_left_whole_without_labels_says_so_and_names_simulated_data():
     plain = outcome(noise=0, curves=(), layers=(), labels=None, simulated=True)
     whole = replace(plain.manifest, ladder=(plain.manifest.dense,), chosen=0, budget_us=1000.0)
     page = Page(render(replace(plain, manifest=whole)))
-    assert page.sections == {"verdict": "ship", "signal": None, "ladder": None}
+    assert page.sections == {"recommendation": "ship", "signal": None, "ladder": None}
     assert "left whole" in page.text and "simulated" in page.text and "Macro F1" not in page.text
 
 

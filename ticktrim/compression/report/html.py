@@ -12,7 +12,7 @@ from ticktrim.units import format_us
 
 @dataclass(frozen=True)
 class Check:
-    """One line of the verdict. A check that is not `required` can only ask for a closer look."""
+    """One line of the recommendation. A check that is not `required` can only ask for a closer look."""
 
     passed: bool
     text: str
@@ -20,6 +20,7 @@ class Check:
 
 
 def render(outcome: Outcome) -> str:
+    """The whole page, with its charts inline."""
     manifest = outcome.manifest
     measured = quality.assess(
         outcome.signals,
@@ -43,36 +44,39 @@ def render(outcome: Outcome) -> str:
         quality=measured,
         class_names=_class_names(outcome, len(measured.confusion)),
         checks=checks,
-        verdict=verdict_of(checks),
+        recommendation=recommendation(checks),
         charts={name: Markup(charts.svg(figure)) for name, figure in figures.items()},  # matplotlib escapes
     )
 
 
 def checks_of(outcome: Outcome, measured: quality.Quality) -> list[Check]:
-    manifest, model = outcome.manifest, outcome.manifest.model
-    floor, budget = manifest.min_fidelity, format_us(manifest.budget_us)
+    """What the recommendation rests on: latency, fidelity and the scores against labels."""
+    manifest = outcome.manifest
+    model = manifest.model
+    floor = manifest.min_fidelity
+    budget = format_us(manifest.budget_us)
 
-    def latency(p99_us: float, spacing: str, required: bool) -> Check:
+    def latency_check(p99_us: float, spacing: str, required: bool) -> Check:
         inside = p99_us <= manifest.budget_us
         text = f"p99 is {format_us(p99_us)} {spacing}: {'inside' if inside else 'over'} the budget of {budget}."
         return Check(inside, text, required)
 
-    def kept(value: float, where: str, required: bool = False) -> Check:
+    def fidelity_check(value: float, where: str, required: bool = False) -> Check:
         side = "above" if value >= floor else "below"
         return Check(value >= floor, f"Fidelity is {value:.4f} {where}: {side} the floor of {floor:g}.", required)
 
-    checks = [latency(model.latency.p99_us, f"at {manifest.rate_hz:,g} ticks/s", required=True)]
+    checks = [latency_check(model.latency.p99_us, f"at {manifest.rate_hz:,g} ticks/s", required=True)]
     if outcome.speedup_asked is not None:
         text = f"It is {outcome.speedup:.2f}× as fast as dense; {outcome.speedup_asked:g}× was asked for."
         checks.append(Check(outcome.speedup >= outcome.speedup_asked, text, required=True))
     if outcome.recorded:
-        checks.append(latency(outcome.recorded.p99_us, "at the data's recorded spacing", required=False))
-    checks.append(kept(measured.fidelity, "on the test rows", required=True))
-    checks.append(kept(measured.worst_stretch, "in their worst stretch"))
+        checks.append(latency_check(outcome.recorded.p99_us, "at the data's recorded spacing", required=False))
+    checks.append(fidelity_check(measured.fidelity, "on the test rows", required=True))
+    checks.append(fidelity_check(measured.worst_stretch, "in their worst stretch"))
     weakest = min(manifest.ladder, key=lambda rung: rung.test_fidelity)
     if weakest is not model:
         where = f"on the test rows for rung {manifest.ladder.index(weakest)}, which the server may step down to"
-        checks.append(kept(weakest.test_fidelity, where))
+        checks.append(fidelity_check(weakest.test_fidelity, where))
     for score in measured.scores:
         worse = score.compressed.value < score.dense.low
         finding = f"{'below' if worse else 'not below'} the dense model's {quality.CONFIDENCE:.0%} interval"
@@ -81,8 +85,8 @@ def checks_of(outcome: Outcome, measured: quality.Quality) -> list[Check]:
     return checks
 
 
-def verdict_of(checks: list[Check]) -> str:
-    """`ship`, `look` where the targets are met but another check is not, or `hold`."""
+def recommendation(checks: list[Check]) -> str:
+    """`hold` if a required check fails, `look` if only others do, and otherwise `ship`."""
     failed = [check for check in checks if not check.passed]
     if any(check.required for check in failed):
         return "hold"
@@ -90,5 +94,8 @@ def verdict_of(checks: list[Check]) -> str:
 
 
 def _class_names(outcome: Outcome, classes: int) -> tuple[str, ...]:
-    names = quality.telling(outcome.manifest.signature.meaning.outputs)
-    return names if len(names) == classes else quality.CLASSES.get(classes, tuple(map(str, range(classes))))
+    names = quality.meaningful_names(outcome.manifest.signature.meaning.outputs)
+    if len(names) == classes:
+        return names
+    numbers = tuple(map(str, range(classes)))
+    return quality.CLASSES.get(classes, numbers)

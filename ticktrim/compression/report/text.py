@@ -5,6 +5,7 @@ from ticktrim.units import aligned, format_us
 
 
 def layer_table(outcome: Outcome) -> str:
+    """Each layer's width before and after, its precision, and the reason for it."""
     rows = [("layer", "width", "precision", "why")]
     for row in outcome.layers:
         precision = f"{row.precision} int8" if row.precision in ("static", "dynamic") else row.precision or ""
@@ -22,7 +23,8 @@ def ladder_table(outcome: Outcome) -> str:
     return aligned(rows)
 
 
-def verdict(outcome: Outcome) -> str:
+def summary_text(outcome: Outcome) -> str:
+    """A few sentences on latency and fidelity, with any warning."""
     manifest = outcome.manifest
     lines = [
         *outcome.notes,
@@ -38,3 +40,6 @@ def verdict(outcome: Outcome) -> str:
     if outcome.recorded:
         lines.append(f"At the data's recorded spacing, p99 is {format_us(outcome.recorded.p99_us)}.")
     return "\n".join(lines)
+
+
+verdict = summary_text

@@ -10,13 +10,13 @@ from ticktrim.market.labels import CLASSES, UNKNOWN, balanced_threshold, classif
 from ticktrim.market.ticks import Ticks
 from ticktrim.market.windows import Splits, Windows, split
 
-HORIZON = 10
+DEFAULT_HORIZON = 10  # ticks
 
 
 def labelled_splits(ticks: Ticks, window: int, horizon: int | None, threshold: float | None) -> tuple[Splits, Meaning]:
     """Only windows whose label is known. A book is labelled by its mid-prices unless it brings labels."""
     if ticks.is_book and (ticks.labels is None or horizon or threshold is not None):
-        horizon = horizon or HORIZON
+        horizon = horizon or DEFAULT_HORIZON
         splits = split(ticks, window, gap=horizon)
         relative_moves = moves(ticks.rows, ticks.runs, horizon)
         if threshold is None:

@@ -84,7 +84,7 @@ def test_intervals_are_as_wide_as_the_spread_between_overlapping_samples():
 def test_logits_and_probabilities_are_read_alike():
     signals, dense, labels = market(1000)
     logits, odds = assess(signals, dense, labels), assess(softmax(signals, 1), softmax(dense, 1), labels)
-    assert (logits.reading.split()[0], odds.reading.split()[0]) == ("logits", "probabilities")
+    assert (logits.output_kind.split()[0], odds.output_kind.split()[0]) == ("logits", "probabilities")
     assert (logits.confusion, logits.strongest_kept) == (odds.confusion, odds.strongest_kept)
     assert logits.scores == odds.scores
 

@@ -137,7 +137,7 @@ def test_numpy_options_and_test_rows_that_stand_still_give_a_bundle_that_opens(f
     )
     manifest = read_bundle(outcome.bundle).manifest
     assert manifest.float_only and manifest.model.test_fidelity < 0
-    assert "below the floor" in summary.verdict(outcome)
+    assert "below the floor" in summary.summary_text(outcome)
 
 
 @pytest.mark.parametrize("ladder", [False, True])

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from ticktrim.cli.data import BreakOption, ColumnsOption, DataOption, read_data
+from ticktrim.cli.ladder import bundle_ladder_table
 from ticktrim.units import parse_duration_us
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="The dense ONNX model.", show_default=False)]
@@ -50,7 +51,7 @@ def compress(
     """Prune and quantize a model until it fits a latency budget on this machine."""
     budget_us = None if budget is None else parse_duration_us(budget)
     from ticktrim.compression import pipeline
-    from ticktrim.compression.report.text import ladder_table, layer_table, verdict
+    from ticktrim.compression.report.text import layer_table, summary_text
 
     outcome = pipeline.compress(
         model,
@@ -71,7 +72,7 @@ def compress(
         replace=replace,
         say=say,
     )
-    print(f"\n{layer_table(outcome)}\n\n{ladder_table(outcome)}\n\n{verdict(outcome)}")
+    print(f"\n{layer_table(outcome)}\n\n{bundle_ladder_table(outcome.manifest)}\n\n{summary_text(outcome)}")
     print(f"Report: {out / 'report.html'}")
     if not outcome.simulated:
         print(f"{out} holds rows of your market data, for re-pruning. Its .gitignore keeps it out of git.")

@@ -14,9 +14,9 @@ import numpy as np
 
 from ticktrim.arrays import all_finite
 from ticktrim.errors import InputError, TicktrimError
-from ticktrim.tick_rules import is_live_break, is_repeat, longest_pause_ns
+from ticktrim.tick_rules import is_live_break, is_repeat, longest_pause_ns, symbol_fault
 from ticktrim.wire import signals_pb2 as pb
-from ticktrim.wire.codec import SYMBOL_BYTES, PackedReply, encode_tick
+from ticktrim.wire.codec import PackedReply, encode_tick, tick_tail
 
 # Looked up once, since they are read for every tick.
 _PUSH = pb.ACTION_PUSH
@@ -24,10 +24,6 @@ _PRIME = pb.ACTION_PRIME
 _RESET = pb.ACTION_RESET
 _WINDOW = pb.ACTION_WINDOW
 _REFUSED = pb.STATUS_REFUSED
-_SEQUENCE, _EVENT_TIME, _SEND_TIME = (  # their tags on the wire, where type 1 is 64 bits
-    pb.Tick.DESCRIPTOR.fields_by_name[name].number << 3 | 1 for name in ("sequence", "event_time_ns", "send_time_ns")
-)
-_tail = struct.Struct("<BQBqBq").pack
 _parse_reply = PackedReply.FromString
 
 
@@ -37,8 +33,10 @@ class ReplicaError(TicktrimError):
 
 def check_symbol(symbol: str) -> None:
     """The server would refuse it too, but a huge one would end the stream."""
-    if not isinstance(symbol, str) or not 0 < len(symbol.encode()) <= SYMBOL_BYTES:
-        raise InputError(f"the symbol {symbol!r:.30} is no good: give a str of 1 to {SYMBOL_BYTES} bytes")
+    if not isinstance(symbol, str):
+        raise InputError(f"the symbol is of type {type(symbol).__name__}: give a str")
+    if fault := symbol_fault(symbol):
+        raise InputError(fault)
 
 
 class SymbolWindow:
@@ -108,7 +106,7 @@ class RequestLog:
             window = self._windows[symbol] = SymbolWindow(symbol, self.model)
         rows = values.tobytes()
         try:
-            tail = _tail(_SEQUENCE, sequence, _EVENT_TIME, event_time_ns, _SEND_TIME, send_time_ns)
+            tail = tick_tail(sequence, event_time_ns, send_time_ns)
         except struct.error:
             raise InputError("sequence and event_time_ns must be 64-bit integers, and sequence not negative") from None
         # Serialized messages merge when joined, so a tick needs no call to protobuf.

@@ -27,8 +27,7 @@ from ticktrim.compression.candidate import (
     unfitted_model,
 )
 from ticktrim.compression.dataset import Data, Dataset, Location, load_dataset
-from ticktrim.compression.finetuning import finetune
-from ticktrim.compression.finetuning.distiller import FINETUNE_STEPS, Distiller
+from ticktrim.compression.finetuning.distiller import FINETUNE_STEPS, Distiller, can_finetune
 from ticktrim.compression.goal import Goal, Measurement, Method, PrecisionMode
 from ticktrim.compression.ladder import build_ladder, first_rung_target
 from ticktrim.compression.outcome import Outcome
@@ -227,7 +226,7 @@ def _distiller(dataset: Dataset, validation: Sample, steps: int, device: str, sa
         raise InputError(f"the number of fine-tuning steps must be 0 or more, not {steps}")
     if steps == 0:
         return None
-    if not finetune.available():
+    if not can_finetune():
         say("torch is not installed, so the model is refitted only; the extra [train] adds fine-tuning")
         return None
     check_device(device)

@@ -129,5 +129,5 @@ def test_a_missing_device_is_refused_in_one_line(device):
 
 def test_it_imports_without_torch():
     code = "import sys; sys.modules['torch'] = None\n"
-    code += "from ticktrim.compression.finetuning.distiller import available; print(available())"
+    code += "from ticktrim.compression.finetuning.distiller import can_finetune; print(can_finetune())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

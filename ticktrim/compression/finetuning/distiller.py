@@ -24,7 +24,7 @@ _WINDOWS_PER_STEP = 64  # so that a short run does not wait for the dense model 
 _CHECKPOINT_WINDOWS = 1024  # of the validation windows, to choose between checkpoints
 
 
-def available() -> bool:
+def can_finetune() -> bool:
     """Whether torch is installed, which fine-tuning needs."""
     return importlib.util.find_spec("torch") is not None
 
@@ -38,10 +38,6 @@ class Distiller:
     steps: int = FINETUNE_STEPS
     device: str = "cpu"
     drift: bool = True  # whether to shift regimes; off only as the benchmark's baseline
-
-    @property
-    def study(self) -> Dataset:
-        return self.dataset
 
     def __call__(self, student: Network, share: float = 1.0) -> Network:
         """Fine-tunes for that share of the steps."""

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
 
 from ticktrim.bundle.manifest import Manifest
@@ -39,7 +40,7 @@ def curves_chart(curves: Sequence[Curve], kept: dict[str, int] | None = None) ->
     legend_columns = max(1, math.ceil(len(curves) / _LEGEND_ROWS))
     figure = Figure(figsize=(7 + 2.6 * legend_columns, 6.6 if labelled else 4.8), dpi=130, layout="constrained")
     panels = figure.subplots(2, sharex=True, height_ratios=[5, 2]) if labelled else [figure.subplots()]
-    lines = []
+    lines: list[Line2D] = []
     for index, curve in enumerate(curves):
         style = _curve_style(curve, index)
         ratios = [point.ratio for point in curve.points]

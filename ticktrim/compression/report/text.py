@@ -14,15 +14,6 @@ def layer_table(outcome: Outcome) -> str:
     return aligned(rows)
 
 
-def ladder_table(outcome: Outcome) -> str:
-    manifest = outcome.manifest
-    rows: list[tuple[str, ...]] = [("model", "version", "tick p50", "tick p99", "fidelity", "on test rows")]
-    for rung in (manifest.dense, *manifest.ladder):
-        times = format_us(rung.latency.p50_us), format_us(rung.latency.p99_us)
-        rows.append((rung.file, rung.version, *times, f"{rung.fidelity:.4f}", f"{rung.test_fidelity:.4f}"))
-    return aligned(rows)
-
-
 def summary_text(outcome: Outcome) -> str:
     """A few sentences on latency and fidelity, with any warning."""
     manifest = outcome.manifest
@@ -40,6 +31,3 @@ def summary_text(outcome: Outcome) -> str:
     if outcome.recorded:
         lines.append(f"At the data's recorded spacing, p99 is {format_us(outcome.recorded.p99_us)}.")
     return "\n".join(lines)
-
-
-verdict = summary_text

@@ -1,3 +1,0 @@
-from ticktrim.compression.finetuning.distiller import available
-
-__all__ = ["available"]

@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 
 import ticktrim
-from testkit import models
+from testkit import bundles, models
 from testkit.harness import serving
 from tests.manual.pages import ROOT
 from ticktrim.cli.main import app
@@ -123,6 +123,13 @@ def test_a_call_keeps_its_path_and_arguments(path):
 @pytest.mark.parametrize("path", ["ticktrim.InputError", "ticktrim.BudgetError"])
 def test_an_error_is_still_caught_as_a_ticktrim_error(path):
     assert issubclass(pkgutil.resolve_name(path), ticktrim.TicktrimError)
+
+
+def test_what_compress_returns_keeps_its_manifest():
+    outcome = inspect.signature(ticktrim.compress).return_annotation
+    manifest, _ = bundles.contents()
+    assert isinstance(manifest, inspect.get_annotations(outcome)["manifest"])
+    assert 0 < manifest.model.fidelity <= 1
 
 
 def test_make_keeps_its_targets():

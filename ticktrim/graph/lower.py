@@ -3,19 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from ticktrim.graph.agreement import agrees, probe_windows
 from ticktrim.graph.execute import signals
-from ticktrim.graph.layers import Activation, Combine, Conv, Crop, Layer, Opaque, Recurrent, Shape
-from ticktrim.graph.lowering import attention, elementwise, layout, quantized, recurrent, sliding
-from ticktrim.graph.lowering import opaque as walls
-from ticktrim.graph.lowering.element_map import FOREIGN, Ledger, Unsupported
+from ticktrim.graph.layers import Crop, Opaque, Shape
+from ticktrim.graph.lowering import attention, elementwise, layout, opaque, quantized, recurrent, sliding
+from ticktrim.graph.lowering.element_map import OTHER_WINDOW, ElementMap, Unsupported
 from ticktrim.graph.lowering.fold import REWRITES, fold
-from ticktrim.graph.lowering.node_context import Lowering, Partial, Rule, Site
-from ticktrim.graph.lowering.recognize import spelt_out
+from ticktrim.graph.lowering.fuse import fuse_layernorm_gelu
+from ticktrim.graph.lowering.naming import with_names
+from ticktrim.graph.lowering.node_context import Lowering, NodeContext, Partial, Rule
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.session import ERRORS, ort, session
 from ticktrim.graph.signature import Signature
@@ -31,11 +30,18 @@ RULES: dict[str, Rule] = {
     **recurrent.RULES,
 }
 
-# Operators whose results' shapes follow the numbers in their inputs from this one on.
+# Operators whose results' shapes depend on the numbers in their inputs, with the first such input's position.
 _SHAPED_BY = {
     "NonZero": 0, "Unique": 0, "NonMaxSuppression": 0, "Range": 0, "ConstantOfShape": 0, "Compress": 1,
     "Reshape": 1, "Slice": 1, "Expand": 1, "Tile": 1, "TopK": 1, "Split": 1,
 }  # fmt: skip
+
+_MAX_REASON_CHARACTERS = 200
+
+# The check moves each input by a few roundings to see how much rounding alone changes the model's signal, and
+# allows the typed layers a multiple of that.
+_NUDGE_ROUNDINGS = 4
+_NUDGE_MARGIN = 20
 
 
 def lower(model: bytes) -> Network:
@@ -47,45 +53,51 @@ def lower(model: bytes) -> Network:
         network = _typed(signature, trace)
         _check(network, reference)
     except (Unsupported, *ERRORS) as error:
-        reason = " ".join(str(error).split())[:200]
-        network = _finished(Network(signature, tuple(walls.whole_model(signature, trace, reason))), {})
+        reason = " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
+        network = _finished(Network(signature, tuple(opaque.whole_model(signature, trace, reason))), {})
     return network
 
 
 def _typed(signature: Signature, trace: Trace) -> Network:
-    ledger = Ledger(Shape(signature.window, 1, signature.features), signature.dtype == "float64")
-    window = np.full(trace.values[signature.input_name].shape, FOREIGN)
-    window[:1] = signature.arrange(ledger.ids(INPUT).swapaxes(0, 1))
-    lowering = Lowering(trace, ledger, {signature.input_name: window})
+    """Applies a rule to each node in turn, then simplifies the layers."""
+    elements = ElementMap(Shape(signature.window, 1, signature.features), signature.dtype == "float64")
+    window = np.full(trace.values[signature.input_name].shape, OTHER_WINDOW)
+    window[:1] = signature.arrange(elements.ids(INPUT).swapaxes(0, 1))
+    lowering = Lowering(trace, elements, {signature.input_name: window})
     readers = Counter(name for node in trace.nodes for name in set(reads(node)))
     for node in trace.nodes:
-        if trace.varying.intersection(node.input[_SHAPED_BY.get(node.op_type, len(node.input)) :]):
+        if node.op_type in _SHAPED_BY and trace.varying.intersection(node.input[_SHAPED_BY[node.op_type] :]):
             raise Unsupported(f"{node.op_type}: its result's shape depends on the window")
-        _apply(Site(lowering, node))
+        _apply_rule(NodeContext(lowering, node))
         for name in node.output:
             if readers[name] > 1 and name not in lowering.partials:
                 with suppress(Unsupported):
-                    lowering.view(name)  # one wall for all its readers, not a copy in each of theirs
+                    lowering.view(name)  # if it is opaque, one layer serves all its readers
     output = _signal(lowering, lowering.view(signature.output_name)[:1])
-    network = Network(signature, tuple(ledger.layers))
-    network = fold(network.with_layers(network.needed([output])), (spelt_out,))
-    return _finished(fold(network, REWRITES), ledger.labels)
+    network = Network(signature, tuple(elements.layers))
+    network = network.with_layers(network.needed([output]))
+    network = fold(network, (fuse_layernorm_gelu,))
+    return _finished(fold(network, REWRITES), elements.labels)
 
 
-def _apply(site: Site) -> None:
-    lowering, outputs = site.lowering, site.node.output
+def _apply_rule(context: NodeContext) -> None:
+    """Records the views of a node's outputs, or why it has none."""
+    lowering = context.lowering
+    outputs = context.node.output
     try:
-        if site.operator not in RULES:
+        if context.operator not in RULES:
             raise Unsupported("there is no rule for it")
         if not all(np.size(lowering.trace.values[name]) for name in outputs[:1] if name):
             return  # an empty value
-        results = RULES[site.operator](site)
+        results = RULES[context.operator](context)
     except (Unsupported, ValueError, IndexError) as error:  # the last two: numpy, on a form that no rule foresaw
-        lowering.reasons.update(dict.fromkeys(filter(None, outputs), f"{site.operator}: {error}"))
+        lowering.reasons.update(dict.fromkeys(filter(None, outputs), f"{context.operator}: {error}"))
         return
-    for name, result in zip(outputs, results if isinstance(results, Sequence) else [results], strict=False):
+    if not isinstance(results, Sequence):
+        results = [results]
+    for name, result in zip(outputs, results, strict=False):
         if result is None:
-            lowering.reasons[name] = f"{site.operator}: the model reads its inner state"
+            lowering.reasons[name] = f"{context.operator}: the model reads its inner state"
         elif isinstance(result, Partial):
             lowering.partials[name] = result
         else:
@@ -94,63 +106,37 @@ def _apply(site: Site) -> None:
 
 def _signal(lowering: Lowering, ids: np.ndarray) -> str:
     """The value that, flattened, is the signal."""
-    ledger = lowering.ledger
+    elements = lowering.elements
     try:
-        steps, width, _ = ledger.order(ids).shape
+        steps, width, _ = elements.order(ids).shape
     except Unsupported:
         steps = width = 1
     name = lowering.value(ids.reshape(steps, width, -1), "the output")
-    return ledger.add(Crop, (name,), 0, steps) if name == INPUT else name
+    return elements.add(Crop, (name,), 0, steps) if name == INPUT else name  # a network has at least one layer
 
 
 def _finished(network: Network, labels: Mapping[str, str]) -> Network:
-    """With names for people, and each wall tried on a batch."""
-    names, counts = {INPUT: INPUT}, Counter[str]()
-    given = {name: label for name, label in labels.items() if label not in ("conv", "pad", "sum")}
-    layers = []
-    for layer in network.layers:
-        name = given.get(layer.name)
-        stem = labels[layer.name] if layer.name in labels and not name else _stem(layer, network)
-        while not name or name in names.values():
-            counts[stem] += 1
-            name = f"{stem}{counts[stem]}" if f"{stem}{counts[stem]}" not in given.values() else None
-        names[layer.name] = name
-        layer = replace(layer, name=name, inputs=tuple(names[each] for each in layer.inputs))
-        if isinstance(layer, Conv) and stem == "conv":
-            layer = replace(layer, unit_kind="filters")
-        layers.append(walls.with_batching(layer) if isinstance(layer, Opaque) else layer)
-    return network.with_layers(layers)
-
-
-def _stem(layer: Layer, network: Network) -> str:
-    match layer:
-        case Conv():
-            steps, width, _ = network.shapes[layer.name]
-            slides = (layer.time.taps > 1 and steps > 1) or (layer.across.taps > 1 and width > 1)
-            return "conv" if slides else "dense"
-        case Recurrent():
-            return layer.cell
-        case Activation():
-            return layer.function
-        case Combine():
-            return layer.operation
-    return type(layer).__name__.lower()
+    """With names for people, and each opaque layer tried on a batch."""
+    named = with_names(network, labels)
+    return named.replacing(*(opaque.with_batching(layer) for layer in named.layers if isinstance(layer, Opaque)))
 
 
 def _check(network: Network, reference: ort.InferenceSession) -> None:
     """Compares signals on random windows, allowing for what rounding alone does to the model."""
-    signature, rng = network.signature, np.random.default_rng(1)
+    signature = network.signature
     windows = probe_windows(signature)
-    nudged = windows * (1 + 4 * np.finfo(signature.dtype).eps * rng.choice([-1, 1], windows.shape))
+    directions = np.random.default_rng(1).choice([-1, 1], windows.shape)
+    nudged = windows * (1 + _NUDGE_ROUNDINGS * np.finfo(signature.dtype).eps * directions)
     rows = signature.batch if isinstance(signature.batch, int) else 1
 
     def run(window: np.ndarray) -> np.ndarray:
         batch = signature.arrange(window[None].repeat(rows, axis=0)).astype(signature.dtype, order="C")
         return reference.run(None, {signature.input_name: batch})[0][0]
 
-    for window, other, ours in zip(windows, nudged, signals(network, windows), strict=True):
-        theirs, beside = run(window), run(other)
-        if np.isfinite(theirs).all() and np.isfinite(beside).all():
-            slack = 20 * np.abs(theirs - beside).max()
+    for window, nudged_window, ours in zip(windows, nudged, signals(network, windows), strict=True):
+        theirs = run(window)
+        theirs_nudged = run(nudged_window)
+        if np.isfinite(theirs).all() and np.isfinite(theirs_nudged).all():
+            slack = _NUDGE_MARGIN * np.abs(theirs - theirs_nudged).max()
             if not agrees(ours, theirs, int8=network.has_int8, slack=slack):
                 raise Unsupported("its typed layers gave other signals than onnxruntime")

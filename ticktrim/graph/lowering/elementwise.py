@@ -9,157 +9,202 @@ import numpy as np
 from ticktrim.graph.emit import OPERATORS
 from ticktrim.graph.layers import Activation, Affine, Cast, Combine, Function, Layer, Normalize, Softmax
 from ticktrim.graph.lowering.element_map import Unsupported
-from ticktrim.graph.lowering.node_context import Rule, Site
+from ticktrim.graph.lowering.node_context import NodeContext, Rule
+
+SOFTMAX_ONE_AXIS_OPSET = 13  # before it, Softmax took every axis from `axis` on
+
+# ONNX's defaults for attributes.
+_EPSILON = 1e-5
+_LEAKY_RELU_ALPHA = 0.01
+_HARD_SIGMOID_ALPHA = 0.2
+_HARD_SIGMOID_BETA = 0.5
+_HARD_SWISH_ALPHA = 1 / 6
+_SELU_ALPHA = 1.6732632423543772
+_SELU_GAMMA = 1.0507009873554805
+
+_EXPONENTS = (0.5, 1, 2, 3, 4)  # those that a root or a few products give, and their negatives
 
 
-def each(site: Site, view: np.ndarray, kind: type[Layer], *fields: Any) -> np.ndarray:
-    order = site.ledger.order(view)
-    name = site.ledger.add(kind, (site.ledger.value(view.ravel()[order]),), *fields)
-    return site.ledger.view(name, order, view.shape)
+def _per_number(context: NodeContext, view: np.ndarray, kind: type[Layer], *fields: Any) -> np.ndarray:
+    """Adds a layer that treats every number alike, and returns the view of its result."""
+    order = context.elements.order(view)
+    name = context.elements.add(kind, (context.elements.value(view.ravel()[order]),), *fields)
+    return context.elements.view(name, order, view.shape)
 
 
-def activate(site: Site, view: np.ndarray, function: Function, alpha: float = 0, beta: float = 0) -> np.ndarray:
-    return each(site, view, Activation, function, float(alpha), float(beta))
+def activate(
+    context: NodeContext, view: np.ndarray, function: Function, alpha: float = 0, beta: float = 0
+) -> np.ndarray:
+    return _per_number(context, view, Activation, function, float(alpha), float(beta))
 
 
-def affine(site: Site, view: np.ndarray, scale: Any = 1, shift: Any = 0) -> np.ndarray:
+def affine(context: NodeContext, view: np.ndarray, scale: Any = 1, shift: Any = 0) -> np.ndarray:
+    """The view of view × scale + shift."""
     view, *tables = np.broadcast_arrays(view, scale, shift)
     if np.all(np.equal(scale, 1)) and not np.any(shift):
         return view
-    order = site.ledger.order(view)
-    source = site.ledger.value(view.ravel()[order])
+    order = context.elements.order(view)
+    source = context.elements.value(view.ravel()[order])
     both = np.stack([table.ravel()[order] for table in tables])
-    for axis in (1, 2):
-        both = both.take([0], axis) if (both == both.take([0], axis)).all() else both
-    both = both.astype(np.float64 if source in site.ledger.doubles else np.float32)
-    return site.ledger.view(site.ledger.add(Affine, (source,), *both), order, view.shape)
+    for axis in (1, 2):  # tables that are the same at every step, or across the width, keep one copy
+        if (both == both.take([0], axis)).all():
+            both = both.take([0], axis)
+    both = both.astype(np.float64 if source in context.elements.doubles else np.float32)
+    return context.elements.view(context.elements.add(Affine, (source,), *both), order, view.shape)
 
 
-def combine(site: Site, operation: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def combine(context: NodeContext, operation: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     views = np.broadcast_arrays(left, right)
-    order = site.ledger.order(*views)
+    order = context.elements.order(*views)
     grids = [view.ravel()[order] for view in views]
-    single = [bool((grid == grid[0]).all()) for grid in grids]
-    inputs = tuple(
-        site.value(grid[:1] if alone and not all(single) else grid) for grid, alone in zip(grids, single, strict=True)
-    )
-    return site.ledger.view(site.ledger.add(Combine, inputs, operation), order, views[0].shape)
+    repeats = [bool((grid == grid[0]).all()) for grid in grids]
+    if not all(repeats):  # an operand that is the same at every step is passed as a single step
+        grids = [grid[:1] if repeated else grid for grid, repeated in zip(grids, repeats, strict=True)]
+    inputs = tuple(map(context.value, grids))
+    return context.elements.view(context.elements.add(Combine, inputs, operation), order, views[0].shape)
 
 
-def over_channels(site: Site, view: np.ndarray, size: int, kind: type[Layer], *fields: Any) -> np.ndarray:
+def over_channels(context: NodeContext, view: np.ndarray, size: int, kind: type[Layer], *fields: Any) -> np.ndarray:
     """A layer whose channels are the view's last `size` numbers."""
     rows = view.reshape(-1, size)
-    order = site.ledger.row_order(rows)
-    name = site.ledger.add(kind, (site.ledger.value(rows[order]),), *fields)
-    return site.ledger.view(name, order[..., None] * size + np.arange(size), view.shape)
+    order = context.elements.row_order(rows)
+    name = context.elements.add(kind, (context.elements.value(rows[order]),), *fields)
+    return context.elements.view(name, order[..., None] * size + np.arange(size), view.shape)
 
 
-def arithmetic(site: Site) -> np.ndarray:
-    operation = "add" if site.operator in ("Sum", "Mean") else site.operator.lower()
-    positions = range(len(site.node.input))
-    result = reduce(lambda a, b: combine(site, operation, a, b), map(site.view, filter(site.varies, positions)))
+def arithmetic(context: NodeContext) -> np.ndarray:
+    operation = "add" if context.operator in ("Sum", "Mean") else context.operator.lower()
+    positions = range(len(context.node.input))
+    views = (context.view(position) for position in positions if context.varies(position))
+    result = reduce(lambda a, b: combine(context, operation, a, b), views)
     for position in positions:
-        if not site.varies(position):
-            result = _with_constant(site, operation, result, site.constant(position), first=position == 0)
-    result = np.broadcast_to(result, site.shape)
-    return affine(site, result, scale=1 / len(positions)) if site.operator == "Mean" else result
+        if not context.varies(position):
+            result = _with_constant(context, operation, result, context.constant(position), first=position == 0)
+    result = np.broadcast_to(result, context.shape)
+    return affine(context, result, scale=1 / len(positions)) if context.operator == "Mean" else result
 
 
-def _with_constant(site: Site, operation: str, view: np.ndarray, constant: np.ndarray, first: bool) -> np.ndarray:
+def _with_constant(
+    context: NodeContext, operation: str, view: np.ndarray, constant: np.ndarray, first: bool
+) -> np.ndarray:
+    """`first` says that the constant is the left operand."""
     match operation:
         case "add":
-            return affine(site, view, shift=constant)
+            return affine(context, view, shift=constant)
         case "mul":
-            return affine(site, view, scale=constant)
+            return affine(context, view, scale=constant)
         case "sub":
-            return affine(site, view, -1, constant) if first else affine(site, view, shift=-constant)
+            return affine(context, view, -1, constant) if first else affine(context, view, shift=-constant)
         case "div" if first:
-            return affine(site, activate(site, view, "reciprocal"), scale=constant)
+            return affine(context, activate(context, view, "reciprocal"), scale=constant)
         case "div":
             with np.errstate(divide="ignore"):
-                return affine(site, view, scale=1 / constant)
+                return affine(context, view, scale=1 / constant)
+    # What is left is min and max.
     if (constant != constant.flat[0]).any():
-        return combine(site, operation, view, affine(site, view, 0, constant))
-    return _clip(site, view, *((constant.flat[0], None) if operation == "max" else (None, constant.flat[0])))
+        return combine(context, operation, view, affine(context, view, 0, constant))
+    if operation == "max":
+        return _clip(context, view, low=constant.flat[0], high=None)
+    return _clip(context, view, low=None, high=constant.flat[0])
 
 
-def _clip(site: Site, view: np.ndarray, low: Any, high: Any) -> np.ndarray:
-    limit = np.finfo(site.example(0).dtype).max
-    low, high = -limit if low is None else np.ravel(low)[0], limit if high is None else np.ravel(high)[0]
+def _clip(context: NodeContext, view: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    limit = np.finfo(context.example(0).dtype).max
+    low = -limit if low is None else np.ravel(low)[0]
+    high = limit if high is None else np.ravel(high)[0]
     if low == 0 and high >= limit:
-        return activate(site, view, "relu")
-    return activate(site, view, "clip", max(low, -limit), min(high, limit))
+        return activate(context, view, "relu")
+    return activate(context, view, "clip", max(low, -limit), min(high, limit))
 
 
-def power(site: Site) -> np.ndarray:
-    view, exponents = np.broadcast_to(site.view(), site.shape), np.unique(site.constant(1))
-    if len(exponents) > 1 or abs(exponents[0]) not in (0.5, 1, 2, 3, 4):
+def power(context: NodeContext) -> np.ndarray:
+    view = np.broadcast_to(context.view(), context.shape)
+    exponents = np.unique(context.constant(1))
+    if len(exponents) > 1 or abs(exponents[0]) not in _EXPONENTS:
         raise Unsupported(f"its exponent is {exponents[0]:g}")
     size = abs(exponents[0])
-    factors = [activate(site, view, "sqrt")] if size == 0.5 else [view] * int(size)
-    result = reduce(lambda a, b: combine(site, "mul", a, b), factors)
-    return activate(site, result, "reciprocal") if exponents[0] < 0 else result
+    factors = [activate(context, view, "sqrt")] if size == 0.5 else [view] * int(size)
+    result = reduce(lambda a, b: combine(context, "mul", a, b), factors)
+    return activate(context, result, "reciprocal") if exponents[0] < 0 else result
 
 
-def parametric_relu(site: Site) -> np.ndarray:
-    view, slope = site.view(), site.constant(1)
+def parametric_relu(context: NodeContext) -> np.ndarray:
+    view = context.view()
+    slope = context.constant(1)
     if (slope == slope.flat[0]).all():
-        return activate(site, view, "leaky_relu", slope.flat[0])
-    return combine(site, "add", activate(site, view, "relu"), affine(site, _clip(site, view, None, 0), slope))
+        return activate(context, view, "leaky_relu", slope.flat[0])
+    positive = activate(context, view, "relu")
+    negative = _clip(context, view, low=None, high=0)
+    return combine(context, "add", positive, affine(context, negative, slope))
 
 
-def hard_sigmoid(site: Site) -> np.ndarray:
-    slope = 1 / 6 if site.operator == "HardSwish" else site.attributes.get("alpha", 0.2)
-    return activate(site, affine(site, site.view(), slope, site.attributes.get("beta", 0.5)), "clip", 0, 1)
+def hard_sigmoid(context: NodeContext) -> np.ndarray:
+    slope = context.attributes.get(
+        "alpha", _HARD_SWISH_ALPHA if context.operator == "HardSwish" else _HARD_SIGMOID_ALPHA
+    )
+    line = affine(context, context.view(), slope, context.attributes.get("beta", _HARD_SIGMOID_BETA))
+    return activate(context, line, "clip", 0, 1)
 
 
-def selu(site: Site) -> np.ndarray:
-    inner = activate(site, site.view(), "elu", site.attributes.get("alpha", 1.6732632423543772))
-    return affine(site, inner, scale=site.attributes.get("gamma", 1.0507009873554805))
+def selu(context: NodeContext) -> np.ndarray:
+    inner = activate(context, context.view(), "elu", context.attributes.get("alpha", _SELU_ALPHA))
+    return affine(context, inner, scale=context.attributes.get("gamma", _SELU_GAMMA))
 
 
-def cast(site: Site) -> np.ndarray:
-    before, after = site.example(0).dtype, site.lowering.trace.values[site.node.output[0]].dtype
+def gelu(context: NodeContext) -> np.ndarray:
+    approximate = context.attributes.get("approximate") == "tanh"
+    return activate(context, context.view(), "gelu_tanh" if approximate else "gelu")
+
+
+def cast(context: NodeContext) -> np.ndarray:
+    before = context.example(0).dtype
+    after = context.dtype
     if before != after and (before, after) != (np.float64, np.float32):
         raise Unsupported(f"it turns {before} into {after}")
-    return site.view() if before == after else each(site, site.view(), Cast)
+    return context.view() if before == after else _per_number(context, context.view(), Cast)
 
 
-def batch_normalization(site: Site) -> np.ndarray:
-    if site.attributes.get("training_mode") or any(site.node.output[1:]):
+def batch_normalization(context: NodeContext) -> np.ndarray:
+    if context.attributes.get("training_mode") or any(context.node.output[1:]):
         raise Unsupported("it is in training mode")
-    view = site.view(0, channel_axis=1)
-    epsilon, tall = site.attributes.get("epsilon", 1e-5), (-1, *[1] * (view.ndim - 2))
-    gain, bias = site.constant(1).reshape(tall), site.constant(2).reshape(tall)
-    if site.varies(3) and site.varies(4):  # how Keras 2 writes LayerNorm
-        deviation = activate(site, affine(site, site.view(4).reshape(tall), shift=epsilon), "sqrt")
-        centred = combine(site, "sub", view, site.view(3).reshape(tall))
-        return affine(site, combine(site, "div", centred, deviation), gain, bias)
-    scale = gain / np.sqrt(site.constant(4).reshape(tall) + np.float64(epsilon))
-    return affine(site, view, scale, bias - site.constant(3).reshape(tall) * scale)
+    view = context.view(0, channel_axis=1)
+    epsilon = context.attributes.get("epsilon", _EPSILON)
+    per_channel = (-1, *[1] * (view.ndim - 2))  # the shape that broadcasts along axis 1
+    gain = context.constant(1).reshape(per_channel)
+    bias = context.constant(2).reshape(per_channel)
+    if context.varies(3) and context.varies(4):  # how Keras 2 writes LayerNorm
+        deviation = activate(context, affine(context, context.view(4).reshape(per_channel), shift=epsilon), "sqrt")
+        centred = combine(context, "sub", view, context.view(3).reshape(per_channel))
+        return affine(context, combine(context, "div", centred, deviation), gain, bias)
+    scale = gain / np.sqrt(context.constant(4).reshape(per_channel) + np.float64(epsilon))
+    return affine(context, view, scale, bias - context.constant(3).reshape(per_channel) * scale)
 
 
-def layer_normalization(site: Site) -> np.ndarray:
-    view, epsilon = site.view(0, channel_axis=-1), site.attributes.get("epsilon", 1e-5)
-    size = math.prod(view.shape[site.attributes.get("axis", -1) :])
-    return affine(site, over_channels(site, view, size, Normalize, epsilon), site.constant(1), site.constant(2, 0))
+def layer_normalization(context: NodeContext) -> np.ndarray:
+    view = context.view(0, channel_axis=-1)
+    size = math.prod(view.shape[context.attributes.get("axis", -1) :])
+    normalized = over_channels(context, view, size, Normalize, context.attributes.get("epsilon", _EPSILON))
+    return affine(context, normalized, context.constant(1), context.constant(2, 0))
 
 
-def softmax(site: Site) -> np.ndarray:
-    log = site.operator == "LogSoftmax"
-    if site.opset < 13:  # then it took every axis from `axis` on
-        return over_channels(site, site.view(), math.prod(site.shape[site.attributes.get("axis", 1) :]), Softmax, log)
-    axis = site.attributes.get("axis", -1)
-    view = np.moveaxis(site.view(), axis, -1)
-    return np.moveaxis(over_channels(site, view, view.shape[-1], Softmax, log), -1, axis)
+def softmax(context: NodeContext) -> np.ndarray:
+    log = context.operator == "LogSoftmax"
+    if context.opset < SOFTMAX_ONE_AXIS_OPSET:
+        size = math.prod(context.shape[context.attributes.get("axis", 1) :])
+        return over_channels(context, context.view(), size, Softmax, log)
+    axis = context.attributes.get("axis", -1)
+    view = np.moveaxis(context.view(), axis, -1)
+    return np.moveaxis(over_channels(context, view, view.shape[-1], Softmax, log), -1, axis)
 
 
 def _plain(function: Any, alpha: float = 0) -> Rule:
-    return lambda site: activate(site, site.view(), function, site.attributes.get("alpha", alpha))
+    """The rule for an operator that is one `Activation`."""
+    return lambda context: activate(context, context.view(), function, context.attributes.get("alpha", alpha))
 
 
 def _gated(gate: Rule) -> Rule:
-    return lambda site: combine(site, "mul", site.view(), np.asarray(gate(site)))
+    """The rule for x × gate(x)."""
+    return lambda context: combine(context, "mul", context.view(), np.asarray(gate(context)))
 
 
 RULES: dict[str, Rule] = {
@@ -168,17 +213,15 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("Cast", "CastLike"), cast),
     **dict.fromkeys(("Softmax", "LogSoftmax"), softmax),
     "BatchNormalization": batch_normalization,
-    "Clip": lambda site: _clip(site, site.view(), site.setting("min", 1), site.setting("max", 2)),
+    "Clip": lambda context: _clip(context, context.view(), context.setting("min", 1), context.setting("max", 2)),
     "Elu": _plain("elu", 1),
-    "Gelu": lambda site: activate(
-        site, site.view(), "gelu_tanh" if site.attributes.get("approximate") == "tanh" else "gelu"
-    ),
+    "Gelu": gelu,
     "HardSigmoid": hard_sigmoid,
     "HardSwish": _gated(hard_sigmoid),
     "LayerNormalization": layer_normalization,
-    "LeakyRelu": _plain("leaky_relu", 0.01),
-    "Mish": _gated(lambda site: activate(site, activate(site, site.view(), "softplus"), "tanh")),
-    "Neg": lambda site: affine(site, site.view(), scale=-1),
+    "LeakyRelu": _plain("leaky_relu", _LEAKY_RELU_ALPHA),
+    "Mish": _gated(lambda context: activate(context, activate(context, context.view(), "softplus"), "tanh")),
+    "Neg": lambda context: affine(context, context.view(), scale=-1),
     "Pow": power,
     "PRelu": parametric_relu,
     "Selu": selu,

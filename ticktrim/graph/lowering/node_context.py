@@ -1,4 +1,4 @@
-"""What a rule sees: one node, its inputs as views or constants, and the ledger to add layers to."""
+"""What a rule sees: one node, its inputs as views or constants, and the element map to add layers to."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from ticktrim.graph.builder import PRODUCER
-from ticktrim.graph.lowering import opaque as walls
-from ticktrim.graph.lowering.element_map import Ledger, Unsupported
+from ticktrim.graph.lowering import opaque
+from ticktrim.graph.lowering.element_map import ElementMap, Unsupported
 from ticktrim.graph.trace import Trace, attributes
 
 
@@ -22,30 +22,37 @@ class Partial:
 
 @dataclass
 class Lowering:
+    """How far the lowering of one model has come."""
+
     trace: Trace
-    ledger: Ledger
+    elements: ElementMap
     views: dict[str, np.ndarray]  # by ONNX name; a value that no rule made is missing until one reads it
     partials: dict[str, Partial] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # why no rule made a value
 
     def view(self, name: str, channel_axis: int | None = None) -> np.ndarray:
+        """The view of an ONNX value. One that no rule made becomes an opaque layer, which `channel_axis` lays out."""
         if name not in self.trace.varying:
             raise Unsupported("it has a constant where a computed value belongs")
         if name not in self.views:
-            self.views[name] = walls.enclosing(self.ledger, self.trace, name, self.views, self.reasons, channel_axis)
+            self.views[name] = opaque.enclosing(self.elements, self.trace, name, self.views, self.reasons, channel_axis)
         return self.views[name]
 
     def value(self, grid: np.ndarray, reader: str) -> str:
-        """As `Ledger.value`, through a wall if need be, so that the reader still becomes a typed layer."""
+        """As `ElementMap.value`, through an opaque layer if need be, so that the reader still becomes a typed layer."""
         try:
-            return self.ledger.value(grid)
+            return self.elements.value(grid)
         except Unsupported:
-            return walls.rearranging(self.ledger, self.trace, grid, f"{reader} reads the steps out of order")
+            return opaque.rearranging(self.elements, self.trace, grid, f"{reader} reads the steps out of order")
 
 
-class Site:
+class NodeContext:
+    """One ONNX node while it is lowered. A `position` counts the node's inputs from 0."""
+
     def __init__(self, lowering: Lowering, node: onnx.NodeProto) -> None:
-        self.lowering, self.ledger, self.node = lowering, lowering.ledger, node
+        self.lowering = lowering
+        self.elements = lowering.elements
+        self.node = node
         self.operator = node.op_type
         self.attributes = attributes(node)
 
@@ -55,13 +62,20 @@ class Site:
         return self.lowering.trace.values[self.node.output[0]].shape
 
     @property
+    def dtype(self) -> np.dtype:
+        """Of the node's first output."""
+        return self.lowering.trace.values[self.node.output[0]].dtype
+
+    @property
     def opset(self) -> int:
-        return walls.opsets(self.lowering.trace)[""]
+        return opaque.opsets(self.lowering.trace)[""]
 
     def has(self, position: int) -> bool:
+        """Whether an optional input is given."""
         return position < len(self.node.input) and bool(self.node.input[position])
 
     def varies(self, position: int) -> bool:
+        """Whether an input depends on the window. The others are constants."""
         return self.node.input[position] in self.lowering.trace.varying
 
     def example(self, position: int) -> np.ndarray:
@@ -89,12 +103,14 @@ class Site:
         return self.lowering.value(grid, self.operator)
 
     def label(self, name: str, stem: str | None = None) -> str:
-        """Keeps the name that ticktrim gave the layer before it wrote this model."""
+        """Notes what to call a layer: its old name if ticktrim wrote this model, or else `stem` and a number."""
         kept = self.node.name if self.lowering.trace.model.producer_name == PRODUCER else None
         if label := kept or stem:
-            self.ledger.labels[name] = label
+            self.elements.labels[name] = label
         return name
 
 
 Result = np.ndarray | Partial
-Rule = Callable[[Site], Result | Sequence[Result | None]]  # None: an output that the rule leaves to a wall
+
+# A rule gives a result for each output of its node. None leaves that output to an opaque layer.
+Rule = Callable[[NodeContext], Result | Sequence[Result | None]]

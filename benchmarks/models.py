@@ -7,14 +7,16 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.publish import publish, real_data, table
+from ticktrim.graph.agreement import probe_windows
 from ticktrim.graph.emit import emit
-from ticktrim.graph.lower import lower, probe_windows
+from ticktrim.graph.lower import lower
 from ticktrim.graph.session import session
 from ticktrim.graph.signature import Signature
 from ticktrim.graph.source import read_model
 from ticktrim.graph.trim import trim
 
-NOISE = 1.03  # two sessions of one file differ by about this much
+LOWERINGS = 3
+CALLS_PER_ROUND = 200
 
 
 def bound_call(model: bytes, signature: Signature) -> Callable[[], None]:
@@ -32,16 +34,15 @@ def seconds(call: Callable[[], object]) -> float:
 
 
 def measure(model: bytes, rounds: int) -> list[str]:
-    lowering_ms = 1e3 * np.median([seconds(lambda: lower(model)) for _ in range(3)])
+    lowering_ms = 1e3 * np.median([seconds(lambda: lower(model)) for _ in range(LOWERINGS)])
     network = lower(model)
     forms = (model, emit(network), emit(trim(network)))
     times = []
     for _ in range(rounds):  # fresh sessions each round: where a session's weights land in the cache matters
         calls = [bound_call(form, network.signature) for form in forms]
-        times.append([np.median([seconds(call) for _ in range(200)]) for call in calls])
+        times.append([np.median([seconds(call) for _ in range(CALLS_PER_ROUND)]) for call in calls])
     original, emitted, trimmed = 1e6 * np.median(times, axis=0)
-    verdict = "met" if emitted <= NOISE * original else "missed"
-    return [f"{lowering_ms:.0f}", f"{original:.1f}", f"{emitted:.1f}", verdict, f"{trimmed:.1f}"]
+    return [f"{lowering_ms:.0f}", f"{original:.1f}", f"{emitted:.1f}", f"{trimmed:.1f}"]
 
 
 def main() -> None:
@@ -49,8 +50,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21)
     rounds = parser.parse_args().rounds
     rows = [[path.stem, *measure(read_model(path), rounds)] for path in sorted((real_data() / "models").glob("*.onnx"))]
-    header = ["model", "lowering, ms", "original, µs", "emitted, µs", "target: no slower", "unread steps dropped, µs"]
-    publish("models.md", "emitted", table(header, rows))
+    header = ["model", "lowering, ms", "original, µs", "emitted, µs", "unread steps dropped, µs"]
+    publish("benchmarks.md", "emitted", table(header, rows))
 
 
 if __name__ == "__main__":

@@ -219,7 +219,7 @@ TYPED = {
 }
 
 # Those with something that stays opaque, between layers that must not.
-WALLED = {
+PARTLY_OPAQUE = {
     "unknown": lambda: chain(
         nn.Linear(F, 10),
         nn.ReLU(),
@@ -274,7 +274,7 @@ WALLED = {
 def build(name):
     """The module in evaluation mode, with no norm left at its neutral start, and an example input."""
     torch.manual_seed(0)
-    module = (TYPED | WALLED)[name]().eval()
+    module = (TYPED | PARTLY_OPAQUE)[name]().eval()
     for part in module.modules():
         if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d | nn.LayerNorm | nn.GroupNorm | nn.PReLU):
             for key, table in part.state_dict().items():

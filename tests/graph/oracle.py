@@ -61,9 +61,15 @@ def apply(layer, x, *others):
         case kinds.Recurrent():
             order = slice(None, None, -1 if layer.reverse else 1)
             return np.array(list(recur(layer, x[order, 0])))[order, None]
-    query, key, value = (each.reshape(len(each), layer.heads, -1) for each in (x, *others))
+        case kinds.Attention():
+            return attend(layer, x, *others)
+    raise TypeError(f"no oracle for {type(layer).__name__}")
+
+
+def attend(layer, *inputs):
+    query, key, value = (each.reshape(len(each), layer.heads, -1) for each in inputs)
     scores = np.einsum("qhd,khd->hqk", query, key) * layer.scale + (0 if layer.mask is None else layer.mask)
-    return np.einsum("hqk,khd->qhd", special.softmax(scores, axis=2), value).reshape(len(x), 1, -1)
+    return np.einsum("hqk,khd->qhd", special.softmax(scores, axis=2), value).reshape(len(query), 1, -1)
 
 
 def patches(layer, x, padding):
@@ -74,6 +80,12 @@ def patches(layer, x, padding):
     return np.moveaxis(covered[:: time.stride, :: across.stride, :, :: time.dilation, :: across.dilation], 2, -1)
 
 
+def on_grid(values, grid):
+    """Rounded to uint8 and back."""
+    rounded = np.clip(np.rint(values / grid.scale) + grid.zero, 0, 255)
+    return (rounded.astype(np.float32) - grid.zero) * grid.scale
+
+
 def conv(layer, x):
     covered, weight, bias = patches(layer, x, 0), layer.weight, layer.bias
     if layer.int8:
@@ -81,12 +93,12 @@ def conv(layer, x):
             int8.grid(layer.int8.input_range or (covered.min(), covered.max())),
             int8.round_weight(weight),
         )
-        covered, weight = grid.dequantize(grid.quantize(covered)).astype(np.float64), rounded * scale
+        covered, weight = on_grid(covered, grid).astype(np.float64), rounded * scale
         bias = int8.round_bias(bias, grid.scale, scale) * (grid.scale * scale) if layer.int8.static else bias
     y = ((covered * weight[:, :, 0]).sum((2, 3)) if layer.depthwise else np.tensordot(covered, weight, 3)) + bias
     if layer.int8 and layer.int8.static:
         grid = int8.grid(layer.int8.output_range)
-        return grid.dequantize(grid.quantize(y)).astype(np.float64)
+        return on_grid(y, grid).astype(np.float64)
     return y
 
 

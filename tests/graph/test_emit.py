@@ -107,7 +107,7 @@ def test_the_last_step_of_a_cell_needs_no_slice():
     assert operators(emit(zoo.network("lstm"))) == {"Transpose": 1, "LSTM": 2, "Reshape": 2, "Gemm": 1, "Softmax": 1}
 
 
-@pytest.mark.parametrize("name", ["deeplob", "transformer", "book", "scalar", *zoo.WALLED])
+@pytest.mark.parametrize("name", ["deeplob", "transformer", "book", "scalar", *zoo.PARTLY_OPAQUE])
 def test_a_dynamic_batch_stays_dynamic(name):
     network = zoo.network(name)
     windows = zoo.windows(network.signature, 5)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.graph import oracle
 from ticktrim.graph import int8
 
 
@@ -19,7 +20,7 @@ def test_weights_round_to_the_nearest_step_of_their_own_output():
 @pytest.mark.parametrize("value_range", [(-1.0, 3.0), (0.5, 2.0), (-7.0, -2.0), (0.0, 0.0)])
 def test_a_grid_holds_zero_exactly_and_covers_its_range(value_range):
     grid, values = int8.grid(value_range), np.float32([0, *value_range])
-    rounded = grid.dequantize(grid.quantize(values))
+    rounded = oracle.on_grid(values, grid)
     assert rounded[0] == 0
     assert np.abs(rounded - values).max() <= 0.501 * grid.scale
     assert int8.grid(grid.range) == grid

@@ -86,7 +86,7 @@ def test_the_reference_models_are_typed_throughout(real_data, name):
         ("steps_last", 20, "the output", 2),
     ],
 )
-def test_what_has_no_rule_is_a_local_wall(name, opset, why, weighted):
+def test_what_has_no_rule_is_opaque_and_leaves_the_rest_typed(name, opset, why, weighted):
     network = checked(zoo.model(name, opset=opset))
     assert why in reasons(network)[0]
     assert sum(isinstance(layer, Conv | Recurrent) for layer in network.layers) == weighted
@@ -206,12 +206,12 @@ def test_the_attention_operator():
         ),
     ],
 )
-def test_operators_that_stay_walls(body, weights, why):
+def test_operators_that_stay_opaque(body, weights, why):
     [reason] = reasons(checked(texts.model(body, "float[1, 6, 4] x", **weights)))
     assert why in reason
 
 
-def test_a_wall_in_a_fixed_batch_takes_in_the_whole_model():
+def test_an_opaque_layer_in_a_fixed_batch_takes_in_the_whole_model():
     assert names(checked(zoo.model("unknown", batch=3))) == "opaque1"
 
 

@@ -11,7 +11,7 @@ from ticktrim.graph.lower import lower
 from ticktrim.graph.session import ort
 from ticktrim.graph.source import signature_of
 
-__all__ = ["NAMES", "TYPED", "WALLED", "model", "network", "random_network", "reference", "windows"]
+__all__ = ["NAMES", "PARTLY_OPAQUE", "TYPED", "model", "network", "random_network", "reference", "windows"]
 
 # Named here, so that collecting tests does not import torch. `architectures.py` has the modules.
 TYPED = (
@@ -19,8 +19,9 @@ TYPED = (
     "grouped", "pooled", "layernorm", "per_tick", "scalar", "per_level", "two_towers", "transformer", "post_norm",
     "masked_attention", "fused_attention", "book",
 )  # fmt: skip
-WALLED = ("unknown", "choice", "group_norm", "replicate", "mixer", "attention_pool", "class_token", "steps_last")
-NAMES = TYPED + WALLED
+PARTLY_OPAQUE = ("unknown", "choice", "group_norm", "replicate", "mixer", "attention_pool", "class_token", "steps_last")
+NAMES = TYPED + PARTLY_OPAQUE
+WALLED = PARTLY_OPAQUE
 
 
 @cache
@@ -42,6 +43,11 @@ def model(name, *, dynamo=False, batch=None, opset=20):
         file, axes = io.BytesIO(), None if batch else {"window": {0: "batch"}, "signal": {0: "batch"}}
         torch.onnx.export(module, (example,), file, dynamic_axes=axes, dynamo=False, **options)
         return file.getvalue()
+
+
+def named_or_random(which):
+    """A network of `NAMES`, or for a number the random network of that seed."""
+    return network(which) if isinstance(which, str) else random_network(which)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""ONNX to a small set of typed layers and back; which channels are tied; where time runs."""
+"""ONNX to a small set of typed layers and back, and the passes over those layers."""
 
 import os
 

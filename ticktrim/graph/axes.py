@@ -7,7 +7,9 @@ import onnx
 
 from ticktrim.graph.trace import Trace, attributes
 
-Axes = tuple[int | None, ...]  # for each axis of a value, the input's axis that it still is
+_Origins = tuple[int | None, ...]  # for each axis of a value, the input's axis that it still is, if any
+
+_FIRST, _LAST = 1, 2  # the input's two axes after the batch
 
 _SLIDING = ("Conv", "QLinearConv", "ConvInteger", "MaxPool", "AveragePool")
 _RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
@@ -18,25 +20,30 @@ def time_axis(trace: Trace, input_name: str) -> Literal["first", "last", "probab
 
     Where nothing does, the first matrix product sums over features. With neither, time comes first.
     """
-    axes: dict[str, Axes] = {input_name: (None, 1, 2)}
-    summed: list[int] = []
+    origins: dict[str, _Origins] = {input_name: (None, _FIRST, _LAST)}
+    summed_over: list[int] = []
     for node in trace.nodes:
-        name = next((name for name in node.input if name in axes), None)
+        name = next((name for name in node.input if name in origins), None)
         if name is None:
             continue
-        along = {axes[name][axis] for axis in _time_axes(node, trace) if name == node.input[0]} - {None}
-        if len(along) == 1:
-            return "last" if along == {2} else "first"
-        if node.op_type in ("MatMul", "Gemm") and len(axes[name]) > 1:
-            axis = -1 if name == node.input[0] else -2
-            summed += filter(None, [axes[name][axis]])
+        is_first_input = name == node.input[0]
+        if is_first_input:
+            along = {origins[name][axis] for axis in _time_axes(node, trace)} - {None}
+            if len(along) == 1:
+                return "last" if along == {_LAST} else "first"
+        if node.op_type in ("MatMul", "Gemm") and len(origins[name]) > 1:
+            origin = origins[name][-1 if is_first_input else -2]
+            if origin is not None:
+                summed_over.append(origin)
         for output in filter(None, node.output):
             if isinstance(trace.values[output], np.ndarray):
-                axes[output] = _follow(node, name, axes[name], trace.values[name].shape, trace.values[output].shape)
-    return "probably last" if summed[:1] == [1] else "first"
+                shapes = trace.values[name].shape, trace.values[output].shape
+                origins[output] = _follow(node, name, origins[name], *shapes)
+    return "probably last" if summed_over[:1] == [_FIRST] else "first"
 
 
 def _time_axes(node: onnx.NodeProto, trace: Trace) -> range | list[int]:
+    """The axes of a node's first input that it treats the way models treat time."""
     first = node.input[0]
     if first not in trace.varying:
         return []
@@ -53,14 +60,16 @@ def _time_axes(node: onnx.NodeProto, trace: Trace) -> range | list[int]:
     return []
 
 
-def _follow(node: onnx.NodeProto, name: str, axes: Axes, before: tuple[int, ...], after: tuple[int, ...]) -> Axes:
-    """The axes of a node's output, from those of its input `name`."""
+def _follow(
+    node: onnx.NodeProto, name: str, origins: _Origins, before: tuple[int, ...], after: tuple[int, ...]
+) -> _Origins:
+    """The origins of the axes of a node's output, from those of its input `name`."""
     if node.op_type == "Transpose":
-        return tuple(axes[axis] for axis in attributes(node).get("perm", range(len(axes))[::-1]))
+        return tuple(origins[axis] for axis in attributes(node).get("perm", range(len(origins))[::-1]))
     if node.op_type == "MatMul" and len(before) == len(after):
-        return (*axes[:-1], None) if name == node.input[0] else (*axes[:-2], None, axes[-1])
+        return (*origins[:-1], None) if name == node.input[0] else (*origins[:-2], None, origins[-1])
     if node.op_type not in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
-        return axes if len(before) == len(after) else (None,) * len(after)
+        return origins if len(before) == len(after) else (None,) * len(after)
     # An axis survives a reshape if it has the same size and as many numbers before it.
-    kept = {(np.prod(before[:i]), size): axes[i] for i, size in enumerate(before) if size > 1}
+    kept = {(np.prod(before[:i]), size): origins[i] for i, size in enumerate(before) if size > 1}
     return tuple(kept.get((np.prod(after[:i]), size)) for i, size in enumerate(after))

@@ -15,6 +15,7 @@ from ticktrim.graph.layers import Shape
 from ticktrim.graph.trace import reads
 
 OPSET = 20
+IR_VERSION = 10
 PRODUCER = "ticktrim"
 CONTRIB = "com.microsoft"  # onnxruntime's own operators
 
@@ -35,13 +36,27 @@ class Tensor(NamedTuple):
     grid: Grid | None = None  # set if it holds the value as uint8
 
 
+class _Transpose(NamedTuple):
+    """A reshape to `before`, and then a Transpose by `perm`."""
+
+    before: Axes
+    perm: list[int]
+
+    @property
+    def after(self) -> Axes:
+        return _permuted(self.before, self.perm)
+
+
 class Builder:
+    """Collects nodes and constants, and makes a model of those that its outputs need."""
+
     def __init__(self, batch: int | None) -> None:
         self.batch = batch  # None if dynamic
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.opsets = {"": OPSET}
-        self._made: dict[tuple, Tensor] = {}
+        self._arranged: dict[tuple[Tensor, Axes], Tensor] = {}
+        self._dequantized: dict[Tensor, Tensor] = {}
 
     def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
         """Inputs are names or constants. Further outputs are the returned name and `.1`, `.2` and so on."""
@@ -66,20 +81,22 @@ class Builder:
         return "".join(each for each in ("".join(x.axes) if letters is None else letters) if sizes[each] != 1)
 
     def dims(self, x: Tensor, axes: Axes) -> list[int]:
+        """The ONNX shape of `x` with these axes. The one that holds a dynamic batch is -1, as Reshape takes it."""
         sizes = self._sizes(x)
         return [max(math.prod(sizes[letter] for letter in axis), -1) for axis in axes]
 
     def arranged(self, x: Tensor, axes: Axes) -> Tensor:
-        key = (x, axes)
-        if key not in self._made:
-            self._made[key] = self._arrange(x, axes)
-        return self._made[key]
+        """`x` with these axes."""
+        if (x, axes) not in self._arranged:
+            self._arranged[x, axes] = self._arrange(x, axes)
+        return self._arranged[x, axes]
 
     def apart(self, x: Tensor, letters: str) -> Tensor:
         """`x` in the same order in memory, with an axis of its own for each of `letters`."""
-        if all(self.order(x, axis) in ("", each) for each in letters for axis in x.axes if each in axis):
+        holders = [(letter, axis) for letter in letters for axis in x.axes if letter in axis]
+        if all(self.order(x, axis) in ("", letter) for letter, axis in holders):
             return x
-        return self.arranged(x, (*"".join(x.axes),))
+        return self.arranged(x, _one_letter_each(x.axes))
 
     def broadcast(self, x: Tensor, table: np.ndarray) -> np.ndarray:
         """A (steps or 1, width or 1, channels) constant, shaped to meet `x`. Its long axes must be `apart`."""
@@ -88,17 +105,20 @@ class Builder:
         ordered = table[None].transpose(["nswc".index(letter) for letter in letters])
         return ordered.reshape([math.prod(sizes[letter] for letter in axis) for axis in x.axes]).astype(x.dtype)
 
-    def real(self, x: Tensor) -> Tensor:
+    def as_floats(self, x: Tensor) -> Tensor:
         """`x` as floats."""
-        if x.grid is not None and (x, None) not in self._made:
+        if x.grid is None:
+            return x
+        if x not in self._dequantized:
             floats = self.apply("DequantizeLinear", x, x.grid.scale, np.uint8(x.grid.zero))
-            self._made[x, None] = floats._replace(grid=None)
-        return x if x.grid is None else self._made[x, None]
+            self._dequantized[x] = floats._replace(grid=None)
+        return self._dequantized[x]
 
     def quantized(self, x: Tensor, grid: Grid) -> Tensor:
+        """`x` as uint8 on this grid."""
         if x.grid == grid:
             return x
-        return self.apply("QuantizeLinear", self.real(x), grid.scale, np.uint8(grid.zero))._replace(grid=grid)
+        return self.apply("QuantizeLinear", self.as_floats(x), grid.scale, np.uint8(grid.zero))._replace(grid=grid)
 
     def declare(self, name: str, dtype: type, dims: Sequence[int | str | None] | None) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), dims)
@@ -110,11 +130,12 @@ class Builder:
         uses = Counter([*(name for name, _ in outputs), *(name for node in self.nodes for name in reads(node))])
         makers = {name: node for node in self.nodes for name in node.output}
         for name, declared in outputs:
-            if name in makers and uses[name] == 1:
+            if name in makers and uses[name] == 1:  # nothing else reads it, so it can take the output's name
                 makers[name].output[:] = [declared.name if each == name else each for each in makers[name].output]
             else:
                 self.nodes.append(helper.make_node("Identity", [name], [declared.name]))
-        needed, nodes = {declared.name for _, declared in outputs}, []
+        needed = {declared.name for _, declared in outputs}
+        nodes = []
         for node in reversed(self.nodes):
             if needed.intersection(node.output):
                 needed.update(reads(node))
@@ -123,7 +144,7 @@ class Builder:
                     node.output[:] = [name if name in needed else "" for name in node.output]
         contrib = {CONTRIB: 1} if any(node.domain == CONTRIB for node in nodes) else {}
         opsets = [helper.make_opsetid(*each) for each in (contrib | self.opsets).items()]
-        model = onnx.ModelProto(ir_version=10, producer_name=PRODUCER, opset_import=opsets)
+        model = onnx.ModelProto(ir_version=IR_VERSION, producer_name=PRODUCER, opset_import=opsets)
         model.graph.name = PRODUCER
         model.graph.node.extend(reversed(nodes))
         model.graph.initializer.extend(tensor for tensor in self.constants if tensor.name in needed)
@@ -143,20 +164,28 @@ class Builder:
 
     def _transposed(self, x: Tensor, axes: Axes) -> Tensor:
         """onnxruntime transposes several times faster when one axis moves, even past axes of size 1."""
-        have, wanted, letters = self.order(x), self.order(x, "".join(axes)), (*"".join(x.axes),)
-        plans = [(x.axes, perm) for perm in _single_moves(len(x.axes))]
-        plans += [(_permuted(axes, np.argsort(perm)), perm) for perm in _single_moves(len(axes))]
-        plans += [(letters, perm) for perm in _single_moves(len(letters))]
-        plans.append((letters, [letters.index(letter) for letter in "".join(axes)]))
+        letters = _one_letter_each(x.axes)
+        candidates = [
+            *(_Transpose(x.axes, perm) for perm in _single_moves(len(x.axes))),
+            *(_Transpose(_permuted(axes, np.argsort(perm)), perm) for perm in _single_moves(len(axes))),
+            *(_Transpose(letters, perm) for perm in _single_moves(len(letters))),
+        ]
+        general = _Transpose(letters, [letters.index(letter) for letter in "".join(axes)])
 
-        def reshapes(plan: tuple[Axes, list[int]]) -> int:
-            pairs = ((x.axes, plan[0]), (_permuted(*plan), axes))
+        def same_order(one: Axes, other: Axes) -> bool:
+            return self.order(x, "".join(one)) == self.order(x, "".join(other))
+
+        def reshapes(transpose: _Transpose) -> int:
+            pairs = ((x.axes, transpose.before), (transpose.after, axes))
             return sum(self.dims(x, one) != self.dims(x, other) for one, other in pairs)
 
-        orders = ([self.order(x, "".join(each)) for each in (plan[0], _permuted(*plan))] for plan in plans)
-        *quick, general = [plan for plan, order in zip(plans, orders, strict=True) if order == [have, wanted]]
-        before, perm = min(quick, key=reshapes, default=general)
-        return self.apply("Transpose", self.arranged(x, before), perm=perm)._replace(axes=_permuted(before, perm))
+        fitting = [each for each in candidates if same_order(each.before, x.axes) and same_order(each.after, axes)]
+        best = min(fitting, key=reshapes, default=general)
+        return self.apply("Transpose", self.arranged(x, best.before), perm=best.perm)._replace(axes=best.after)
+
+
+def _one_letter_each(axes: Axes) -> Axes:
+    return tuple("".join(axes))
 
 
 def _permuted(axes: Axes, perm: Iterable[int]) -> Axes:
@@ -165,5 +194,9 @@ def _permuted(axes: Axes, perm: Iterable[int]) -> Axes:
 
 @cache
 def _single_moves(rank: int) -> list[list[int]]:
-    rests = {axis: [other for other in range(rank) if other != axis] for axis in range(rank)}
-    return [[*rest[:to], axis, *rest[to:]] for axis, rest in rests.items() for to in range(rank) if to != axis]
+    """Every permutation that moves one axis and leaves the others in order."""
+    moves = []
+    for axis in range(rank):
+        rest = [other for other in range(rank) if other != axis]
+        moves += [[*rest[:to], axis, *rest[to:]] for to in range(rank) if to != axis]
+    return moves

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ticktrim.graph.layers import Conv, Layer, Opaque, Recurrent
+from ticktrim.graph.layers import Layer, Opaque, Recurrent, int8_of
 from ticktrim.graph.network import Network
 
 
 def describe(network: Network) -> dict[str, Any]:
-    """The signature's fields, `parameters`, `layers`, and `left_alone`: the walls and why. Ready for JSON."""
+    """The signature's fields, `parameters`, `layers`, and `left_alone`: the opaque layers and why. Ready for JSON."""
     layers = [
         {
             "name": layer.name,
@@ -37,11 +37,11 @@ def parameters(layer: Layer) -> int:
     if isinstance(layer, Opaque):
         weights = (each for each in layer.model.graph.initializer if each.data_type not in (each.INT64, each.BOOL))
         return sum(int(np.prod(each.dims)) for each in weights)
-    tables = ("weight", "recurrence", "bias", "recurrence_bias", "scale", "shift")
-    return sum(value.size for name, value in vars(layer).items() if name in tables and isinstance(value, np.ndarray))
+    arrays = (value for name, value in vars(layer).items() if isinstance(value, np.ndarray) and name != "mask")
+    return sum(array.size for array in arrays if array.dtype.kind == "f")
 
 
 def _precision(layer: Layer, network: Network) -> str:
-    if isinstance(layer, Conv | Recurrent) and layer.int8 is not None:
-        return "static int8" if layer.int8.static else "dynamic int8"
+    if int8 := int8_of(layer):
+        return "static int8" if int8.static else "dynamic int8"
     return "float64" if layer.name in network.doubles else "float32"

@@ -27,11 +27,11 @@ from ticktrim.graph.layers import (
     Span,
 )
 from ticktrim.graph.network import INPUT, Network
-from ticktrim.graph.signature import Layout
+from ticktrim.graph.signature import InputLayout
 from ticktrim.graph.source import set_metadata
 from ticktrim.graph.trace import rename
 
-INPUT_AXES: dict[Layout, Axes] = {
+INPUT_AXES: dict[InputLayout, Axes] = {
     "batch,time,features": ("n", "s", "wc"),
     "batch,1,time,features": ("n", "w", "s", "c"),
     "batch,features,time": ("n", "wc", "s"),
@@ -46,13 +46,15 @@ OPERATORS = {
 
 def emit(network: Network) -> bytes:
     """A model with the signature's names, shapes and meaning."""
-    signature, batch = network.signature, network.signature.batch
+    signature = network.signature
+    batch = signature.batch
     out = Builder(batch if isinstance(batch, int) else None)
     axes = INPUT_AXES[signature.layout]
     window = Tensor(signature.input_name, axes, network.shapes[INPUT], np.dtype(signature.dtype).type)
     values = emit_layers(out, network.needed([network.output]), {INPUT: window}, [network.output])
 
-    signal, dims = out.real(values[network.output]), [out.batch or -1, *signature.signal_shape]
+    signal = out.as_floats(values[network.output])
+    dims = [out.batch or -1, *signature.signal_shape]
     if out.order(signal) != out.order(signal, "nswc"):
         signal = out.arranged(signal, ("n", "s", "wc"))
     if out.dims(signal, signal.axes) != dims:
@@ -69,10 +71,11 @@ def emit_layers(
     out: Builder, layers: Iterable[Layer], given: dict[str, Tensor], wanted: Iterable[str]
 ) -> dict[str, Tensor]:
     """Adds the layers' nodes, and returns every value by its layer's name."""
-    values, by_name = dict(given), {layer.name: layer for layer in layers}
+    values = dict(given)
+    by_name = {layer.name: layer for layer in layers}
     uses = [*wanted, *(name for layer in by_name.values() for name in layer.inputs)]
     planar = _planar(list(by_name.values()), given)
-    finals: dict[tuple[str, int], Tensor] = {}  # the step that a recurrent layer ends on comes for free
+    finals: dict[tuple[str, int], Tensor] = {}  # by recurrent layer and step: its last state, which needs no Slice
     for layer in by_name.values():
         inputs = [values[name] for name in layer.inputs]
         x = inputs[0]
@@ -93,25 +96,25 @@ def emit_layers(
                 if isinstance(source, Normalize) and uses.count(source.name) == 1 and layer.per_channel:
                     value = _normalize(out, source, values[source.inputs[0]], layer)  # one LayerNormalization
                 else:
-                    value = _affine(out, layer, out.real(x))
+                    value = _affine(out, layer, out.as_floats(x))
             case Select():
                 value = _select(out, layer, x)
             case Activation():
                 value = _activation(out, layer, x)
             case Pool():
-                value = _pool(out, layer, out.real(x))
+                value = _pool(out, layer, out.as_floats(x))
             case Softmax():
                 value = out.apply("LogSoftmax" if layer.log else "Softmax", _channels_last(out, x), axis=-1)
             case Normalize():
                 value = _normalize(out, layer, x)
             case Combine():
-                value = _combine(out, layer, [out.real(each) for each in inputs])
+                value = _combine(out, layer, [out.as_floats(each) for each in inputs])
             case Concat():
                 value = _concat(out, inputs)
             case Cast():
                 value = out.apply("Cast", x, to=onnx.TensorProto.FLOAT)._replace(dtype=np.float32)
             case Opaque():
-                value = _opaque(out, layer, [out.arranged(out.real(each), PLAIN) for each in inputs])
+                value = _opaque(out, layer, [out.arranged(out.as_floats(each), PLAIN) for each in inputs])
             case _:
                 assert_never(layer)
         values[layer.name] = value._replace(shape=shape)
@@ -120,12 +123,14 @@ def emit_layers(
 
 def _planar(layers: list[Layer], given: dict[str, Tensor]) -> set[str]:
     """The values that reach a sliding kernel with nothing in between that needs the channels last."""
-    shapes, names = {name: x.shape for name, x in given.items()}, set[str]()
+    shapes = {name: x.shape for name, x in given.items()}
     for layer in layers:
         shapes[layer.name] = layer.shape(*(shapes[name] for name in layer.inputs))
+    names: set[str] = set()
     for layer in reversed(layers):
         slides = isinstance(layer, Conv) and layer.weight.shape[:2] != (1, 1) and shapes[layer.name][:2] != (1, 1)
-        if slides or (layer.name in names and isinstance(layer, Activation | Affine | Combine | Concat | Crop)):
+        takes_any_layout = isinstance(layer, Activation | Affine | Combine | Concat | Crop)
+        if slides or (takes_any_layout and layer.name in names):
             names.update(layer.inputs)
     return names
 
@@ -136,8 +141,8 @@ def _crop(out: Builder, layer: Crop, x: Tensor) -> Tensor:
 
 
 def _concat(out: Builder, inputs: list[Tensor]) -> Tensor:
-    first = out.apart(out.real(inputs[0]), "c")
-    others = [out.arranged(out.real(x), first.axes).name for x in inputs[1:]]
+    first = out.apart(out.as_floats(inputs[0]), "c")
+    others = [out.arranged(out.as_floats(x), first.axes).name for x in inputs[1:]]
     return out.apply("Concat", first, *others, axis=_axis(first, "c"))
 
 
@@ -146,14 +151,15 @@ def _axis(x: Tensor, letter: str) -> int:
 
 
 def _channels_last(out: Builder, x: Tensor) -> Tensor:
-    x = out.real(x)
-    return x if "c" in x.axes[-1] and out.order(x, x.axes[-1]) in ("c", "") else out.arranged(x, ROWS)
+    x = out.as_floats(x)
+    already = "c" in x.axes[-1] and out.order(x, x.axes[-1]) in ("c", "")
+    return x if already else out.arranged(x, ROWS)
 
 
 def _activation(out: Builder, layer: Activation, x: Tensor) -> Tensor:
     if layer.function == "relu" and x.grid is not None and x.grid.zero == 0:
         return x  # rounding to the grid has clamped it already
-    x = out.real(x)
+    x = out.as_floats(x)
     match layer.function:
         case "leaky_relu" | "elu":
             return out.apply("Elu" if layer.function == "elu" else "LeakyRelu", x, alpha=float(layer.alpha))
@@ -185,6 +191,7 @@ def _normalize(out: Builder, layer: Normalize, x: Tensor, affine: Affine | None 
 
 
 def _combine(out: Builder, layer: Combine, inputs: list[Tensor]) -> Tensor:
+    """Both operands take the axes of the larger, or of one that is in planes."""
     larger = max(inputs, key=lambda x: (x.shape, x.axes == PLANES))
     axes = larger.axes if inputs[0].shape == inputs[1].shape else out.apart(larger, "s").axes
     left, right = (out.arranged(x, axes) for x in inputs)
@@ -198,9 +205,11 @@ def _select(out: Builder, layer: Select, x: Tensor) -> Tensor:
         x = out.arranged(x, PLANES) if x.dtype == np.float64 else out.apart(x, "c")
     elif x.axes == PLANES:
         place, channel = np.divmod(layer.index.T.ravel(), x.shape.channels)
-        x, picks = out.arranged(x, ("n", "cw", "s")), channel * x.shape.width + place
+        picks = channel * x.shape.width + place
+        x = out.arranged(x, ("n", "cw", "s"))
     else:
-        x, picks = out.arranged(x, ("n", "s", "wc") if x.axes[0] == "n" else ("ns", "wc")), layer.index.ravel()
+        picks = layer.index.ravel()
+        x = out.arranged(x, ("n", "s", "wc") if x.axes[0] == "n" else ("ns", "wc"))
         if np.array_equal(picks, np.arange(x.shape.width * x.shape.channels)):
             return x
     axis = _axis(x, "c")
@@ -210,6 +219,7 @@ def _select(out: Builder, layer: Select, x: Tensor) -> Tensor:
 
 
 def _pool(out: Builder, layer: Pool, x: Tensor) -> Tensor:
+    """A Reduce operator if the kernel covers whole axes, and otherwise onnxruntime's pooling."""
     spans = {"s": (layer.time, x.shape.steps), "w": (layer.across, x.shape.width)}
     whole = "".join(letter for letter, (span, size) in spans.items() if span == Span(taps=size))
     if all(letter in whole or span == Span() for letter, (span, _) in spans.items()):
@@ -217,7 +227,8 @@ def _pool(out: Builder, layer: Pool, x: Tensor) -> Tensor:
         x = out.apart(x, letters)
         axes = np.array([_axis(x, letter) for letter in letters], np.int64)
         return out.apply(f"Reduce{layer.kind.capitalize()}", x, axes) if letters else x
-    x, attributes = out.arranged(x, PLANES), products.sliding(layer)
+    x = out.arranged(x, PLANES)
+    attributes = products.sliding(layer)
     if attributes["dilations"] == [1, 1]:  # the int8 pool that onnxruntime may fuse this into rejects the attribute
         del attributes["dilations"]
     if layer.kind == "max":
@@ -226,13 +237,14 @@ def _pool(out: Builder, layer: Pool, x: Tensor) -> Tensor:
 
 
 def _opaque(out: Builder, layer: Opaque, inputs: list[Tensor]) -> Tensor:
+    """Inlines the layer's model. One that cannot take a batch runs in a Scan over the windows."""
     out.opsets.update({opset.domain: opset.version for opset in layer.model.opset_import})
-    graph, names = onnx.GraphProto(), [x.name for x in inputs]
+    graph = onnx.GraphProto()
     graph.CopyFrom(layer.model.graph)
     dtype = np.float64 if any(x.dtype == np.float64 for x in inputs) else np.float32
     prefix = f"/{len(out.nodes)}:"
     if layer.batched or out.batch == 1:
-        rename(graph, prefix, {value.name: name for value, name in zip(graph.input, names, strict=True)})
+        rename(graph, prefix, {value.name: x.name for value, x in zip(graph.input, inputs, strict=True)})
         out.nodes.extend(graph.node)
         out.constants.extend(graph.initializer)
         return Tensor(graph.output[0].name, PLAIN, layer.output, dtype)

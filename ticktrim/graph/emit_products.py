@@ -6,27 +6,29 @@ from ticktrim.graph import int8
 from ticktrim.graph.builder import CONTRIB, PLAIN, PLANES, ROWS, Builder, Tensor
 from ticktrim.graph.layers import Attention, Conv, Pool, Recurrent, Shape, Span
 
-_SEQUENCE = ("s", "n", "wc")
+_SEQUENCE = ("s", "n", "wc")  # as ONNX's LSTM and GRU take it
+_BY_HEAD = ("n", "w", "s", "c")  # with attention's heads in the place of the width
 
 
 def conv(out: Builder, layer: Conv, x: Tensor, planes_follow: bool) -> Tensor:
-    """A matrix product where that needs no copy of the input; otherwise onnxruntime's convolution."""
-    shape, spans = layer.shape(x.shape), (layer.time, layer.across)
+    """A matrix product where that needs no copy of the input; otherwise onnxruntime's convolution.
+
+    `planes_follow` says that a later layer wants the result as `PLANES`, which a convolution gives.
+    """
+    shape = layer.shape(x.shape)
+    spans = (layer.time, layer.across)
     dynamic = layer.int8 is not None and not layer.int8.static
     if layer.int8 is not None and layer.int8.input_range is not None:
         x = out.quantized(x, int8.grid(layer.int8.input_range))
     else:
-        x = out.real(x)
+        x = out.as_floats(x)
     if layer.only_pads:
         return _padded(out, layer, x)
     if layer.depthwise and dynamic:
         raise ValueError(f"{layer.name}: a depthwise convolution has no dynamic int8 form")
     if layer.depthwise:
         return _convolution(out, layer, x)
-    if all(
-        span.taps == size and span.reach == size and not span.padded
-        for span, size in zip(spans, x.shape[:2], strict=True)
-    ):
+    if _covers_once(layer.time, x.shape.steps) and _covers_once(layer.across, x.shape.width):
         order = "".join(x.axes).replace("n", "")  # flatten it as it lies, and order the weights to match
         weight = layer.weight.transpose([*("swc".index(letter) for letter in order), 3])
         return _product(out, layer, out.arranged(x, ("n", order)), weight, shape)
@@ -36,6 +38,11 @@ def conv(out: Builder, layer: Conv, x: Tensor, planes_follow: bool) -> Tensor:
     if dynamic or x.dtype == np.float64:  # onnxruntime's own convolution is slow for one and lacks the other
         return _product(out, layer, _patches(out, layer, x), layer.weight, shape)
     return _convolution(out, layer, x)
+
+
+def _covers_once(span: Span, size: int) -> bool:
+    """Whether the kernel has exactly one tap for each position, as a dense layer after a flatten does."""
+    return span.taps == span.reach == size and not span.padded
 
 
 def sliding(layer: Conv | Pool) -> dict[str, list[int]]:
@@ -51,7 +58,8 @@ def sliding(layer: Conv | Pool) -> dict[str, list[int]]:
 
 def recurrent(out: Builder, layer: Recurrent, x: Tensor) -> tuple[Tensor, Tensor]:
     """Every step's output, and the final step's alone."""
-    x, units = out.arranged(out.real(x), _SEQUENCE), len(layer.recurrence)
+    x = out.arranged(out.as_floats(x), _SEQUENCE)
+    units = len(layer.recurrence)
     bias = np.concatenate([layer.bias.ravel(), layer.recurrence_bias.ravel()], dtype=np.float32)[None]
     options: dict = {"name": layer.name, "outputs": 2, "hidden_size": units}
     options["direction"] = "reverse" if layer.reverse else "forward"
@@ -62,29 +70,31 @@ def recurrent(out: Builder, layer: Recurrent, x: Tensor) -> tuple[Tensor, Tensor
         weights = [matrix.T[None].astype(np.float32) for matrix in matrices]
         name = out.node(layer.cell.upper(), x.name, *weights, bias, **options)
     else:
-        (weight, scale), (recurrence, scales) = int8.round_weight(matrices[0]), int8.round_recurrence(matrices[1])
-        inputs = (x.name, weight[None], recurrence[None], bias, "", "", "", "")
-        grids = (scale[None], np.zeros((1, len(scale)), np.int8), scales[:1], np.zeros(1, np.int8))
+        weight, weight_scale = int8.round_weight(matrices[0])
+        recurrence, recurrence_scale = int8.round_recurrence(matrices[1])
+        absent = [""] * 4  # sequence lengths, first state, first cell state and peepholes
+        inputs = (x.name, weight[None], recurrence[None], bias, *absent)
+        weight_zero = np.zeros((1, len(weight_scale)), np.int8)
+        grids = (weight_scale[None], weight_zero, recurrence_scale[:1], np.zeros(1, np.int8))
         name = out.node("DynamicQuantizeLSTM", *inputs, *grids, domain=CONTRIB, **options)
     steps = Tensor(name, ("s", "w", "n", "c"), layer.shape(x.shape))
     return steps, Tensor(f"{name}.1", ("sw", "n", "c"), Shape(1, 1, units))
 
 
 def attention(out: Builder, layer: Attention, *inputs: Tensor) -> Tensor:
-    # With the heads taken for the width, moving them in front of the steps is one more axis order.
-    split = [
-        out.arranged(out.real(x), ROWS)._replace(
-            shape=Shape(x.shape.steps, layer.heads, x.shape.channels // layer.heads), axes=("ns", "wc")
-        )
-        for x in inputs
-    ]
-    by_head = ("n", "w", "s", "c")
-    query, key, value = map(out.arranged, split, (by_head, ("n", "w", "c", "s"), by_head))
+    def by_head(x: Tensor) -> Tensor:
+        shape = Shape(x.shape.steps, layer.heads, x.shape.channels // layer.heads)
+        return out.arranged(out.as_floats(x), ROWS)._replace(shape=shape, axes=("ns", "wc"))
+
+    query, key, value = map(by_head, inputs)
+    query = out.arranged(query, _BY_HEAD)
+    key = out.arranged(key, ("n", "w", "c", "s"))
+    value = out.arranged(value, _BY_HEAD)
     scores = out.node("Mul", out.node("MatMul", query.name, key.name), np.float32(layer.scale))
     if layer.mask is not None:
         scores = out.node("Add", scores, layer.mask.astype(np.float32))
     mixed = out.node("MatMul", out.node("Softmax", scores, axis=-1), value.name, name=layer.name)
-    merged = out.arranged(Tensor(mixed, by_head, value.shape._replace(steps=query.shape.steps)), ("ns", "wc"))
+    merged = out.arranged(Tensor(mixed, _BY_HEAD, value.shape._replace(steps=query.shape.steps)), ("ns", "wc"))
     return Tensor(merged.name, ROWS, layer.shape(*(x.shape for x in inputs)))
 
 
@@ -93,26 +103,31 @@ def _padded(out: Builder, layer: Conv, x: Tensor) -> Tensor:
     if not any(span.padded for span in spans.values()):
         return x
     x = x if x.axes == PLANES else out.arranged(x, PLAIN)
-    pads = np.array([spans.get(axis, Span())[3:] for axis in x.axes]).T.ravel()
-    steps, width = (size + span.before + span.after for size, span in zip(x.shape, spans.values(), strict=False))
+    by_axis = [spans.get(axis, Span()) for axis in x.axes]
+    pads = np.array([span.before for span in by_axis] + [span.after for span in by_axis])
+    steps = layer.time.before + x.shape.steps + layer.time.after
+    width = layer.across.before + x.shape.width + layer.across.after
     return out.apply("Pad", x, pads)._replace(shape=Shape(steps, width, x.shape.channels))
 
 
 def _convolution(out: Builder, layer: Conv, x: Tensor) -> Tensor:
-    x, shape = out.arranged(x, PLANES), layer.shape(x.shape)
+    x = out.arranged(x, PLANES)
+    shape = layer.shape(x.shape)
     options: dict = {"name": layer.name, "group": shape.channels if layer.depthwise else 1, **sliding(layer)}
     if x.grid is None:
         weight, bias = layer.weight.T.astype(np.float32), layer.bias.astype(np.float32)
         return Tensor(out.node("Conv", x.name, weight, bias, **options), PLANES, shape)
     weight, scale = int8.round_weight(layer.weight)
-    grid, bias = _output_grid(layer), int8.round_bias(layer.bias, x.grid.scale, scale)
+    grid = _output_grid(layer)
+    bias = int8.round_bias(layer.bias, x.grid.scale, scale)
     weights = (weight.T, scale, np.zeros(len(scale), np.int8))
-    name = out.node("QLinearConv", x.name, *_grid(x.grid), *weights, *_grid(grid), bias, **options)
+    name = out.node("QLinearConv", x.name, *_grid_inputs(x.grid), *weights, *_grid_inputs(grid), bias, **options)
     return Tensor(name, PLANES, shape, grid=grid)
 
 
 def _product(out: Builder, layer: Conv, rows: Tensor, weight: np.ndarray, shape: Shape) -> Tensor:
-    weight, bias = weight.reshape(-1, shape.channels), layer.bias.astype(rows.dtype)
+    weight = weight.reshape(-1, shape.channels)
+    bias = layer.bias.astype(rows.dtype)
     if layer.int8 is None:
         name = out.node("Gemm", rows.name, weight.astype(rows.dtype), bias, name=layer.name)
         return Tensor(name, ROWS, shape, rows.dtype)
@@ -120,21 +135,20 @@ def _product(out: Builder, layer: Conv, rows: Tensor, weight: np.ndarray, shape:
     options: dict = {"name": layer.name, "domain": CONTRIB}
     if rows.grid is None:
         return Tensor(out.node("DynamicQuantizeMatMul", rows.name, rounded, scale, "", bias, **options), ROWS, shape)
-    grid, bias = _output_grid(layer), int8.round_bias(bias, rows.grid.scale, scale)
+    grid = _output_grid(layer)
+    bias = int8.round_bias(bias, rows.grid.scale, scale)
     weights = (rounded, scale, np.zeros(len(scale), np.int8))
-    name = out.node("QGemm", rows.name, *_grid(rows.grid), *weights, bias, *_grid(grid), **options)
+    name = out.node("QGemm", rows.name, *_grid_inputs(rows.grid), *weights, bias, *_grid_inputs(grid), **options)
     return Tensor(name, ROWS, shape, grid=grid)
 
 
 def _patches(out: Builder, layer: Conv, x: Tensor) -> Tensor:
     """One row for each place of the kernel, holding all that it covers."""
-    time, across, shape = layer.time, layer.across, layer.shape(x.shape)
+    # Positions in the padded value, as (outputs, taps).
+    down = layer.time.positions(x.shape.steps) + layer.time.before
+    along = layer.across.positions(x.shape.width) + layer.across.before
     x = _padded(out, layer, x)
     steps, width, _ = x.shape
-    down, along = (
-        np.add.outer(np.arange(size) * span.stride, np.arange(span.taps) * span.dilation)
-        for span, size in zip((time, across), shape, strict=False)
-    )
     places = (down[:, None, :, None] * width + along[None, :, None, :]).ravel()
     x = out.arranged(x, ("n", "sw", "c"))
     if not np.array_equal(places, np.arange(steps * width)):
@@ -148,5 +162,5 @@ def _output_grid(layer: Conv) -> int8.Grid:
     return int8.grid(layer.int8.output_range)
 
 
-def _grid(grid: int8.Grid) -> tuple[np.float32, np.uint8]:
+def _grid_inputs(grid: int8.Grid) -> tuple[np.float32, np.uint8]:
     return grid.scale, np.uint8(grid.zero)

@@ -72,7 +72,7 @@ def signals(network: Network, windows: np.ndarray) -> np.ndarray:
 def _model(layers: Sequence[Layer], inputs: dict[str, Tensor], wanted: Sequence[str], batch: int | None) -> bytes:
     out = Builder(batch)
     values = emit_layers(out, layers, inputs, wanted)
-    outputs = {name: out.arranged(out.real(values[name]), PLAIN) for name in wanted}
+    outputs = {name: out.arranged(out.as_floats(values[name]), PLAIN) for name in wanted}
     return out.model(
         [out.declare(x.name, x.dtype, [batch or "batch", *x.shape]) for x in inputs.values()],
         [(x.name, out.declare(f"out:{name}", x.dtype, [batch or "batch", *x.shape])) for name, x in outputs.items()],

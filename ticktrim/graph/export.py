@@ -6,6 +6,9 @@ from typing import Any
 
 from ticktrim.errors import InputError
 
+_OPSET = 20
+_MAX_CAUSE_CHARACTERS = 300
+
 
 def export(module: Any, example: Any, output_name: str = "signal") -> bytes:
     """Exports a `torch.nn.Module` in evaluation mode, with a dynamic batch axis, and leaves it as it was.
@@ -28,11 +31,11 @@ def export(module: Any, example: Any, output_name: str = "signal") -> bytes:
                 input_names=["window"],
                 output_names=[output_name],
                 dynamic_axes={"window": {0: "batch"}, output_name: {0: "batch"}},
-                opset_version=20,
+                opset_version=_OPSET,
                 dynamo=False,
             )
     except (RuntimeError, TypeError, ValueError) as error:
-        cause = " ".join(str(error).split())[:300]
+        cause = " ".join(str(error).split())[:_MAX_CAUSE_CHARACTERS]
         raise InputError(f"torch cannot export the module ({cause}): export it to ONNX yourself") from error
     finally:
         for part, training in modes.items():

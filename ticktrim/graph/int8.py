@@ -13,6 +13,10 @@ import numpy as np
 # Without VNNI, x86 adds two products in 16 bits and saturates. 2 × 255 × 63 fits, so every CPU agrees.
 WEIGHT_LIMIT = 63
 
+_BIAS_LIMIT = 2**30  # half of int32's range: the other half is for the products
+_LEAST_PEAK = 1e-20  # an output whose weights are all smaller than this counts as zero
+_ZERO_OUTPUT_SCALE = 1e-6  # and takes this scale, fine enough for its bias
+
 
 class Grid(NamedTuple):
     """The 256 numbers (0…255 − zero) × scale."""
@@ -25,16 +29,11 @@ class Grid(NamedTuple):
         """The range whose grid this is."""
         return -self.zero * float(self.scale), (255 - self.zero) * float(self.scale)
 
-    def quantize(self, values: np.ndarray) -> np.ndarray:
-        return np.clip(np.rint(values / self.scale) + self.zero, 0, 255).astype(np.uint8)
-
-    def dequantize(self, values: np.ndarray) -> np.ndarray:
-        return (values.astype(np.float32) - self.zero) * self.scale
-
 
 def grid(value_range: tuple[float, float]) -> Grid:
-    """The range is widened to hold 0, which padding needs exactly."""
-    low, high = min(float(value_range[0]), 0.0), max(float(value_range[1]), 0.0)
+    """The grid that covers a range. The range is widened to hold 0, which padding needs exactly."""
+    low = min(float(value_range[0]), 0.0)
+    high = max(float(value_range[1]), 0.0)
     scale = np.float32((high - low) / 255)
     if scale < np.finfo(np.float32).tiny:
         return Grid(np.float32(1), 0)
@@ -47,7 +46,7 @@ def round_weight(weight: np.ndarray, output_axes: int = 1) -> tuple[np.ndarray, 
     The last `output_axes` axes count the outputs: 1 for a `Conv`, 2 for a `Recurrent`'s input weights.
     """
     peak = np.abs(weight).max(axis=tuple(range(weight.ndim - output_axes)))
-    scale = np.where(peak > 1e-20, peak / WEIGHT_LIMIT, 1e-6).astype(np.float32)
+    scale = np.where(peak > _LEAST_PEAK, peak / WEIGHT_LIMIT, _ZERO_OUTPUT_SCALE).astype(np.float32)
     return np.rint(weight / scale).astype(np.int8), scale
 
 
@@ -61,5 +60,6 @@ def round_recurrence(recurrence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def round_bias(bias: np.ndarray, input_scale: np.float32, weight_scale: np.ndarray) -> np.ndarray:
-    """A static layer's bias, in the int32 units of its sums, with room left for the products."""
-    return np.clip(np.rint(bias / (np.float64(input_scale) * weight_scale)), -(2**30), 2**30).astype(np.int32)
+    """A static layer's bias, in the int32 units of its sums."""
+    rounded = np.rint(bias / (np.float64(input_scale) * weight_scale))
+    return np.clip(rounded, -_BIAS_LIMIT, _BIAS_LIMIT).astype(np.int32)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-Layout = Literal["batch,time,features", "batch,1,time,features", "batch,features,time"]
+InputLayout = Literal["batch,time,features", "batch,1,time,features", "batch,features,time"]
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,14 @@ class Meaning:
 
 @dataclass(frozen=True)
 class Signature:
+    """A model's one input and one output. Manifests store it field by field."""
+
     input_name: str
     output_name: str
     window: int  # T
     features: int
     dtype: Literal["float32", "float64"]  # of the input
-    layout: Layout
+    layout: InputLayout
     batch: int | str  # the declared batch axis: a size, or a dynamic axis's name
     signal_shape: tuple[int, ...]  # the output without its batch axis
     meaning: Meaning = Meaning()

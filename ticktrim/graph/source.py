@@ -16,13 +16,15 @@ from onnx.external_data_helper import load_external_data_for_tensor
 from ticktrim.errors import InputError
 from ticktrim.graph.axes import time_axis
 from ticktrim.graph.session import ERRORS
-from ticktrim.graph.signature import Layout, Meaning, Signature
+from ticktrim.graph.signature import InputLayout, Meaning, Signature
 from ticktrim.graph.trace import Trace, trace
 
 METADATA_KEY = "ticktrim"
 MAX_MODEL_BYTES = 2**30
 MAX_WINDOW_NUMBERS = 2**24
 
+_BYTES_PER_WEIGHT = 4  # to judge a side file's size before reading it
+_MAX_CAUSE_CHARACTERS = 300
 _TORCH_SUFFIXES = (".pt", ".pt2", ".pth", ".ckpt", ".pkl", ".pickle")
 _KERAS_SUFFIXES = (".h5", ".keras", ".pb")
 _DTYPES: dict[int, Literal["float32", "float64"]] = {
@@ -34,7 +36,9 @@ _SHAPES = "(batch, T, features), (batch, 1, T, features) or (batch, features, T)
 
 @dataclass(frozen=True)
 class _Metadata(Meaning):
-    layout: Layout | None = None
+    """The JSON in a model's metadata entry."""
+
+    layout: InputLayout | None = None
 
 
 def read_model(path: Path | str) -> bytes:
@@ -51,7 +55,7 @@ def read_model(path: Path | str) -> bytes:
         content = path.read_bytes()
         model = _parse(content, str(path))
         outside = list(_external_tensors(model))
-        _check_size(len(content) + sum(4 * math.prod(tensor.dims) for tensor in outside), path)
+        _check_size(len(content) + sum(_BYTES_PER_WEIGHT * math.prod(tensor.dims) for tensor in outside), path)
         for tensor in outside:
             _inline(tensor, path)
     except OSError as error:
@@ -75,7 +79,8 @@ def examine(model: bytes) -> tuple[Signature, Trace]:
     """Runs the model once, so whatever onnxruntime cannot run is refused here."""
     proto = parse(model)
     source, batch, sizes = _input(proto)
-    dtype, stored = _DTYPES[source.type.tensor_type.elem_type], _metadata(proto)
+    dtype = _DTYPES[source.type.tensor_type.elem_type]
+    stored = _metadata(proto)
     rows = batch if isinstance(batch, int) else 1
     example = np.random.default_rng(0).uniform(1, 2, (rows, *sizes)).astype(dtype)
     with refusing_failures():
@@ -83,39 +88,33 @@ def examine(model: bytes) -> tuple[Signature, Trace]:
     _check_deterministic(traced)
     output = _output(proto, traced, example)
     layout = stored.layout or _layout(traced, source.name, sizes)
-    if layout.count(",") != len(sizes):
+    if len(layout.split(",")) != example.ndim:
         raise InputError(f"the model's metadata says {layout}, which its input is not: correct the metadata")
     window, features = sizes[::-1] if layout == "batch,features,time" else sizes[-2:]
     meaning = Meaning(**{name: value for name, value in vars(stored).items() if name != "layout"})
-    if meaning.inputs and len(meaning.inputs) != features:
-        raise InputError(
-            f"the model's metadata names {len(meaning.inputs)} inputs and it takes {features}: correct the metadata"
-        )
-    if len(set(meaning.inputs)) < len(meaning.inputs):
-        raise InputError("the model's metadata gives two inputs one name: correct the metadata")
-    if any((number or 0) < 0 for number in (meaning.break_s, meaning.horizon, meaning.threshold)):
-        raise InputError("the model's metadata has a negative break_s, horizon or threshold: correct the metadata")
+    _check_meaning(meaning, features)
     shape = traced.values[output].shape[1:]
     return Signature(source.name, output, window, features, dtype, layout, batch, shape, meaning), traced
 
 
 @contextmanager
 def refusing_failures() -> Iterator[None]:
+    """Turns onnxruntime's errors into an `InputError` about the model."""
     try:
         yield
     except ERRORS as error:
-        cause = " ".join(str(error).split(" : ", 3)[-1].split())[:300]
+        cause = " ".join(str(error).split(" : ", 3)[-1].split())[:_MAX_CAUSE_CHARACTERS]
         raise InputError(f"onnxruntime cannot run the model ({cause}): export it again") from None
 
 
-def with_meaning(model: bytes, meaning: Meaning, layout: Layout | None = None) -> bytes:
+def with_meaning(model: bytes, meaning: Meaning, layout: InputLayout | None = None) -> bytes:
     """Also records the input's `layout` if given, which settles a model whose axes are ambiguous."""
     proto = parse(model)
     set_metadata(proto, meaning, layout or _metadata(proto).layout)
     return proto.SerializeToString()
 
 
-def set_metadata(model: onnx.ModelProto, meaning: Meaning, layout: Layout | None) -> None:
+def set_metadata(model: onnx.ModelProto, meaning: Meaning, layout: InputLayout | None) -> None:
     entries = {entry.key: entry.value for entry in model.metadata_props}
     entries[METADATA_KEY] = msgspec.json.encode(_Metadata(**vars(meaning), layout=layout)).decode()
     onnx.helper.set_model_props(model, entries)
@@ -202,8 +201,20 @@ def _output(model: onnx.ModelProto, traced: Trace, example: np.ndarray) -> str:
     return names[0]
 
 
+def _check_meaning(meaning: Meaning, features: int) -> None:
+    if meaning.inputs and len(meaning.inputs) != features:
+        raise InputError(
+            f"the model's metadata names {len(meaning.inputs)} inputs and it takes {features}: correct the metadata"
+        )
+    if len(set(meaning.inputs)) < len(meaning.inputs):
+        raise InputError("the model's metadata gives two inputs one name: correct the metadata")
+    if any((number or 0) < 0 for number in (meaning.break_s, meaning.horizon, meaning.threshold)):
+        raise InputError("the model's metadata has a negative break_s, horizon or threshold: correct the metadata")
+
+
 def _check_deterministic(traced: Trace) -> None:
     for node in traced.model.graph.node:
+        # Dropout's third input says whether it is training.
         drops = node.op_type == "Dropout" and len(node.input) > 2 and traced.values.get(node.input[2])
         if drops or node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
             raise InputError(f"the model draws random numbers ({node.op_type}): export it in evaluation mode")
@@ -217,7 +228,7 @@ def _metadata(model: onnx.ModelProto) -> _Metadata:
         raise InputError(f"the model's `{METADATA_KEY}` metadata is wrong ({error}): correct it") from None
 
 
-def _layout(traced: Trace, input_name: str, sizes: tuple[int, ...]) -> Layout:
+def _layout(traced: Trace, input_name: str, sizes: tuple[int, ...]) -> InputLayout:
     if len(sizes) == 3:
         return "batch,1,time,features"
     time = time_axis(traced, input_name)

@@ -1,4 +1,4 @@
-"""One run of a model in onnxruntime with every value kept: all shapes, and the exporter's glue folded."""
+"""One run of a model in onnxruntime with every value kept, which gives all shapes and all constants."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from ticktrim.graph.session import session
 
 @dataclass(frozen=True)
 class Trace:
+    """A model with every value that it computed for one example."""
+
     model: onnx.ModelProto  # with its functions, and the branches that shapes decide, inlined
     nodes: list[onnx.NodeProto]  # those that depend on the window's numbers, in order
     values: dict[str, Any]  # by name: an array, or a list for a sequence
@@ -21,10 +23,12 @@ class Trace:
 
 
 def trace(model: onnx.ModelProto, input_name: str, example: np.ndarray) -> Trace:
+    """Runs again after inlining each `If` that the window does not decide, until none is left."""
     model = onnx.inliner.inline_local_functions(model) if model.functions else model
     while True:
         values = _run(model, input_name, example)
-        nodes, varying = [], {input_name}
+        nodes = []
+        varying = {input_name}
         for node in model.graph.node:
             if node.op_type not in ("Shape", "Size") and varying.intersection(reads(node)):
                 nodes.append(node)

@@ -1,11 +1,12 @@
 """From widths to a smaller network."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
-from ticktrim.compression.pruning.calibration import LayerSamples, gather, windows_that_fit
+from ticktrim.compression.pruning.calibration import LayerSamples, sample_layers, windows_that_fit
 from ticktrim.compression.pruning.criteria import Criterion, order_by_l1, order_by_reconstruction
 from ticktrim.compression.pruning.refit import refit, refit_readers
 from ticktrim.compression.pruning.surgery import Masks, masks_for, remove_channels
@@ -14,7 +15,7 @@ from ticktrim.graph.history import shorten
 from ticktrim.graph.network import Network
 from ticktrim.graph.trim import trim
 
-HISTORY = "history"
+HISTORY = "history"  # among widths, the name for how many ticks of the window are read
 CALIBRATION_WINDOWS = 8192  # at most: a network with large values takes fewer
 Widths = Mapping[str, int]  # by layer, history included; a layer that is not named stays whole
 
@@ -26,13 +27,13 @@ class Pruner:
         self.dense = trim(network)
         self.groups = {group.name: group for group in find_groups(self.dense)}
         self.criterion = criterion
-        stride = -(-len(windows) // windows_that_fit(self.dense))
+        stride = math.ceil(len(windows) / windows_that_fit(self.dense))
         self.windows = np.ascontiguousarray(windows[::stride])
-        self._orders: dict[str, np.ndarray] = {}
+        self._orders: dict[str, np.ndarray] = {}  # by group, its order while all else stays whole
 
     @cached_property
-    def records(self) -> dict[str, LayerSamples]:
-        return gather(self.dense, self.windows)
+    def samples(self) -> dict[str, LayerSamples]:
+        return sample_layers(self.dense, self.windows)
 
     @property
     def dense_widths(self) -> dict[str, int]:
@@ -56,9 +57,10 @@ class Pruner:
             self._orders[name] = self._order(group, masks_for(self.dense, {}))
         masks = masks_for(self.dense, {group: self._orders[name][-width:]})
         pruned = remove_channels(self.dense, masks)
-        return refit_readers(pruned, self.dense, masks, self.records) if self.criterion == "refit" else pruned
+        return refit_readers(pruned, self.dense, masks, self.samples) if self.criterion == "refit" else pruned
 
     def prune(self, widths: Widths) -> Network:
+        """Chooses the units to keep, removes the others and the oldest ticks, and refits every layer."""
         if all(widths.get(name, width) == width for name, width in self.dense_widths.items()):
             return self.dense
         kept: dict[Group, np.ndarray] = {}
@@ -67,12 +69,13 @@ class Pruner:
                 kept[group] = self._order(group, masks_for(self.dense, kept))[-widths[name] :]
         masks = masks_for(self.dense, kept)
         pruned = self._cut(masks, widths)
-        return trim(refit(pruned, masks, self.records, self.windows) if self.criterion == "refit" else pruned)
+        return trim(refit(pruned, masks, self.samples, self.windows) if self.criterion == "refit" else pruned)
 
     def _order(self, group: Group, masks: Masks) -> np.ndarray:
+        """The group's units, from the first to go to the last."""
         if self.criterion == "l1":
             return order_by_l1(self.dense, group)
-        return order_by_reconstruction(self.dense, group, self.records, masks)
+        return order_by_reconstruction(self.dense, group, self.samples, masks)
 
     def _cut(self, masks: Masks, widths: Widths) -> Network:
         history = widths.get(HISTORY, self.dense.signature.window)

@@ -1,5 +1,7 @@
 """Re-solves a pruned network's weights by least squares, so that each layer repeats the dense one's products."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ticktrim.compression.pruning.calibration import (
@@ -10,7 +12,17 @@ from ticktrim.compression.pruning.calibration import (
     recurrent_inputs,
     weight_layers,
 )
-from ticktrim.compression.pruning.linear import WeightLayer, blocks, matrix, patches, per_input, per_output, with_matrix
+from ticktrim.compression.pruning.linear import (
+    SameKind,
+    SamplePositions,
+    WeightLayer,
+    blocks,
+    matrix,
+    patches,
+    per_input,
+    per_output,
+    with_matrix,
+)
 from ticktrim.compression.pruning.surgery import Masks
 from ticktrim.graph.layers import Conv, Recurrent
 from ticktrim.graph.network import Network
@@ -18,61 +30,85 @@ from ticktrim.graph.network import Network
 _RECURRENT_ROUNDS = 3
 
 
-def refit_readers(pruned: Network, dense: Network, masks: Masks, records: dict[str, LayerSamples]) -> Network:
+class _Round(NamedTuple):
+    """One attempt at a recurrent layer's weights."""
+
+    layer: Recurrent
+    output: np.ndarray
+    error: float  # the squared distance of its states from the dense layer's
+
+
+def refit_readers(pruned: Network, dense: Network, masks: Masks, samples: dict[str, LayerSamples]) -> Network:
     """Refits only the layers that lost inputs, as if those left were exact. Runs nothing, so sweeps use it."""
-    layers = []
+    layers: list[WeightLayer] = []
     for layer in weight_layers(pruned):
-        record, writes = records[layer.name], masks[layer.name]
-        kept = per_input(layer, masks[dense.by_name[layer.name].inputs[0]], writes)
-        if record.inputs is not None and not kept.all():
-            layers.append(_solve(layer, record.inputs[:, kept], record.targets[:, per_output(layer, writes)]))
+        sample = samples[layer.name]
+        writes = masks[layer.name]
+        reads = masks[dense.by_name[layer.name].inputs[0]]
+        kept = per_input(layer, reads, writes)
+        if sample.inputs is not None and not kept.all():
+            layers.append(_solve(layer, sample.inputs[:, kept], sample.targets[:, per_output(layer, writes)]))
     return pruned.replacing(*layers)
 
 
-def refit(pruned: Network, masks: Masks, records: dict[str, LayerSamples], windows: np.ndarray) -> Network:
+def refit(pruned: Network, masks: Masks, samples: dict[str, LayerSamples], windows: np.ndarray) -> Network:
     """Refits every layer in turn on what the pruned network feeds it, so each makes up for those before."""
-    stages = PartialForward(pruned, windows)
+    forward = PartialForward(pruned, windows)
     for layer in weight_layers(pruned):
         if len(matrix(layer)) > MOST_INPUTS:
             continue
-        record, writes = records[layer.name], masks[layer.name]
-        left = record.places.age < pruned.shapes[layer.name].steps
-        places, targets = record.places.where(left), record.targets[np.ix_(left, per_output(layer, writes))]
-        value = stages.reach(layer)
+        sample = samples[layer.name]
+        writes = masks[layer.name]
+        left = sample.positions.age < pruned.shapes[layer.name].steps  # a shorter history drops the oldest
+        positions = sample.positions.where(left)
+        targets = sample.targets[np.ix_(left, per_output(layer, writes))]
+        value = forward.reach(layer)
+        solved: WeightLayer
         if isinstance(layer, Conv):
-            solved = _solve(layer, patches(layer, value, places), targets)
+            solved = _solve(layer, patches(layer, value, positions), targets)
         else:
-            assert record.states is not None
-            taught = None if record.inputs is None else record.inputs[left, -len(writes) :][:, writes]
-            sample = LayerSamples(places, taught, targets, record.states[np.ix_(left, writes)])
-            solved = _refit_recurrent(layer, stages, value, sample)
-        stages.network = stages.network.replacing(solved)
-    return stages.network
+            assert sample.states is not None
+            if sample.inputs is not None:  # start from a fit to the states that the dense layer read
+                dense_states_before = sample.inputs[left, -len(writes) :][:, writes]
+                layer = _solve(layer, np.hstack([positions.of(value), dense_states_before]), targets)
+            best = _refit_recurrent(layer, forward, positions, targets, sample.states[np.ix_(left, writes)])
+            solved = best.layer
+            forward.values[layer.name] = best.output
+        forward.network = forward.network.replacing(solved)
+    return forward.network
 
 
-def _refit_recurrent(layer: Recurrent, stages: PartialForward, value: np.ndarray, sample: LayerSamples) -> WeightLayer:
-    """New weights change the states that they were fitted to. So start from the dense states (the sample's
-    inputs), go on with the layer's own, and keep the round whose states end up closest to the dense ones."""
-    rounds = []
-    solved: WeightLayer = layer
-    if sample.inputs is not None:
-        solved = _solve(layer, np.hstack([sample.places.of(value), sample.inputs]), sample.targets)
-    for number in range(1, _RECURRENT_ROUNDS + 1):
-        output = stages.output(solved)
-        rounds.append((float(np.square(sample.places.of(output) - sample.states).sum()), number, solved, output))
-        if number < _RECURRENT_ROUNDS:
-            solved = _solve(solved, recurrent_inputs(layer, value, output, sample.places), sample.targets)
-    _, _, solved, stages.values[layer.name] = min(rounds)
-    return solved
+def _refit_recurrent(
+    layer: Recurrent, forward: PartialForward, positions: SamplePositions, targets: np.ndarray, dense_states: np.ndarray
+) -> _Round:
+    """Refits to the layer's own states a few times, and keeps the round that comes closest to the dense states.
+
+    One fit is not enough, because new weights change the states that they were fitted to.
+    """
+
+    def tried(layer: Recurrent) -> _Round:
+        output = forward.output(layer)
+        return _Round(layer, output, float(np.square(positions.of(output) - dense_states).sum()))
+
+    value = forward.values[layer.inputs[0]]
+    rounds = [tried(layer)]
+    while len(rounds) < _RECURRENT_ROUNDS:
+        last = rounds[-1]
+        inputs = recurrent_inputs(layer, value, last.output, positions)
+        rounds.append(tried(_solve(last.layer, inputs, targets)))
+    return min(rounds, key=lambda each: each.error)
 
 
-def _solve(layer: WeightLayer, inputs: np.ndarray, targets: np.ndarray) -> WeightLayer:
+def _solve(layer: SameKind, inputs: np.ndarray, targets: np.ndarray) -> SameKind:
     """Solves for a change to the weights, so the ridge pulls towards the trained ones rather than zero."""
-    full, mean = matrix(layer).copy(), inputs.mean(axis=0)
-    weight, bias, centred = full[:-1], full[-1], inputs - mean
+    full = matrix(layer).copy()
+    weight, bias = full[:-1], full[-1]  # views
+    mean = inputs.mean(axis=0)
+    centred = inputs - mean
     gram = covariance(centred)
-    pull = centred.T @ (targets - targets.mean(axis=0) - centred @ weight) / len(centred)
+    residual = targets - targets.mean(axis=0) - centred @ weight
+    cross_covariance = centred.T @ residual / len(centred)
     for rows, columns in blocks(layer):
-        weight[rows, columns] += np.linalg.solve(gram[rows, rows], pull[rows, columns])
+        weight[rows, columns] += np.linalg.solve(gram[rows, rows], cross_covariance[rows, columns])
     bias[:] = targets.mean(axis=0) - mean @ weight
     return with_matrix(layer, full)

@@ -1,7 +1,10 @@
+import math
+
 import numpy as np
 import pytest
 
 from tests.graph import zoo
+from ticktrim.compression.pruning import prune
 from ticktrim.compression.pruning.criteria import zero_smallest
 from ticktrim.compression.pruning.prune import HISTORY, Pruner
 from ticktrim.compression.sensitivity import (
@@ -9,7 +12,6 @@ from ticktrim.compression.sensitivity import (
     ratio_grid,
     structured_curves,
     unstructured_curves,
-    vector_widths,
 )
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.emit import emit
@@ -81,16 +83,45 @@ def test_refit_removes_repeated_recurrent_units_for_nothing(cell, gates, reverse
     assert fidelity(signals(pruned, unseen), signals(network, unseen)) > 0.999
 
 
+def halved(pruner):
+    return {name: math.ceil(group.width / 2) for name, group in pruner.groups.items()}
+
+
 @pytest.mark.parametrize("name", zoo.NAMES)
-def test_any_architecture_prunes_to_a_model_that_onnxruntime_runs_and_refit_helps(name):
+def test_any_architecture_prunes_to_a_model_that_onnxruntime_runs_and_refit_helps(name, monkeypatch):
     network = zoo.network(name)
-    windows, unseen = zoo.windows(network.signature, 768), zoo.windows(network.signature, 96, seed=1)
-    pruners = [Pruner(network, windows, criterion) for criterion in ("refit", "l1")]
-    widths = {layer: options[1][1] for layer, options in vector_widths(pruners[0]).items()}
+    windows = zoo.windows(network.signature, 768)
+    unseen = zoo.windows(network.signature, 96, seed=1)
     dense = zoo.reference(zoo.model(name), unseen)
-    refitted, cut = (fidelity(zoo.reference(emit(pruner.prune(widths)), unseen), dense) for pruner in pruners)
-    assert refitted > cut - 0.01
-    assert refitted > 0 or not widths
+    pruner = Pruner(network, windows)
+
+    def loss(pruner):
+        return 1 - fidelity(zoo.reference(emit(pruner.prune(halved(pruner))), unseen), dense)
+
+    refitted = loss(pruner)
+    if name in ("group_norm", "attention_pool"):  # every channel touches an opaque layer
+        assert not pruner.groups and refitted < 1e-6
+        return
+    monkeypatch.setattr(prune, "refit", lambda pruned, *_: pruned)
+    same_units_unfitted = loss(pruner)
+    by_magnitude = loss(Pruner(network, windows, "l1"))
+    assert refitted < 0.95 * same_units_unfitted
+    assert refitted < 0.7 * min(by_magnitude, 1)
+
+
+@pytest.mark.parametrize("name", ["mlp", "lstm", "gru", "chomp", "transformer"])
+def test_refitting_the_readers_of_one_group_helps(name, monkeypatch):
+    network = zoo.network(name)
+    pruner = Pruner(network, zoo.windows(network.signature, 768))
+    unseen = zoo.windows(network.signature, 96, seed=1)
+    group, width = next(iter(halved(pruner).items()))
+
+    def loss():
+        return 1 - fidelity(signals(pruner.prune_one(group, width), unseen), signals(network, unseen))
+
+    refitted = loss()
+    monkeypatch.setattr(prune, "refit_readers", lambda pruned, *_: pruned)
+    assert refitted < 0.95 * loss()
 
 
 def test_nine_layers_take_82_evaluations_and_leave_the_dense_model_as_it_was():

@@ -52,9 +52,6 @@ class PartialForward:
         return execute(self.network.replacing(layer), self.values, [layer.name])[0]
 
 
-Pass = PartialForward
-
-
 @dataclass(frozen=True, eq=False)
 class LayerSamples:
     """What one layer of the dense network read and wrote at a sample of positions."""

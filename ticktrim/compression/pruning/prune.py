@@ -48,8 +48,6 @@ class Pruner:
         kept = {group: np.arange(widths[name]) for name, group in self.groups.items() if name in widths}
         return trim(self._cut(masks_for(self.dense, kept), widths))
 
-    sketch = unfitted
-
     def prune_one(self, name: str, width: int) -> Network:
         """One group cut and its readers refitted. Layers that this leaves alone are the dense ones themselves."""
         group = self.groups[name]

@@ -2,7 +2,7 @@
 
 A refitted student is near an optimum, and neighbouring ticks and book levels are strongly correlated.
 What is left to gain lies along narrow valleys, which plain Adam descends slowly. `benchmarks/optimisers.py`
-compares the two.
+compares the two: SOAP keeps more fidelity on the LSTM and the TCN, and less on the MLP.
 """
 
 from typing import Any

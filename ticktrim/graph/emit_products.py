@@ -115,7 +115,8 @@ def _convolution(out: Builder, layer: Conv, x: Tensor) -> Tensor:
     shape = layer.shape(x.shape)
     options: dict = {"name": layer.name, "group": shape.channels if layer.depthwise else 1, **sliding(layer)}
     if x.grid is None:
-        weight, bias = layer.weight.T.astype(np.float32), layer.bias.astype(np.float32)
+        weight = layer.weight.T.astype(np.float32)
+        bias = layer.bias.astype(np.float32)
         return Tensor(out.node("Conv", x.name, weight, bias, **options), PLANES, shape)
     weight, scale = int8.round_weight(layer.weight)
     grid = _output_grid(layer)

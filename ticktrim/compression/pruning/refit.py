@@ -30,7 +30,7 @@ from ticktrim.graph.network import Network
 _RECURRENT_ROUNDS = 3
 
 
-class _Round(NamedTuple):
+class _RecurrentFit(NamedTuple):
     """One attempt at a recurrent layer's weights."""
 
     layer: Recurrent
@@ -80,15 +80,15 @@ def refit(pruned: Network, masks: Masks, samples: dict[str, LayerSamples], windo
 
 def _refit_recurrent(
     layer: Recurrent, forward: PartialForward, positions: SamplePositions, targets: np.ndarray, dense_states: np.ndarray
-) -> _Round:
+) -> _RecurrentFit:
     """Refits to the layer's own states a few times, and keeps the round that comes closest to the dense states.
 
     One fit is not enough, because new weights change the states that they were fitted to.
     """
 
-    def tried(layer: Recurrent) -> _Round:
+    def tried(layer: Recurrent) -> _RecurrentFit:
         output = forward.output(layer)
-        return _Round(layer, output, float(np.square(positions.of(output) - dense_states).sum()))
+        return _RecurrentFit(layer, output, float(np.square(positions.of(output) - dense_states).sum()))
 
     value = forward.values[layer.inputs[0]]
     rounds = [tried(layer)]

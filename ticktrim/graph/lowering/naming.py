@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from string import digits
 
 from ticktrim.graph.layers import Activation, Combine, Conv, Layer, Recurrent
 from ticktrim.graph.network import INPUT, Network
@@ -26,12 +27,14 @@ def with_names(network: Network, labels: Mapping[str, str]) -> Network:
     layers = []
     for layer in network.layers:
         label = labels.get(layer.name)
-        stem = label if label in _STEMS else _stem(layer, network)
         name = whole_names.get(layer.name)
-        names[layer.name] = name if name and name not in names.values() else numbered(stem)
-        if isinstance(layer, Conv) and stem == "conv":
+        if name is None or name in names.values():
+            name = numbered(label if label in _STEMS else _stem(layer, network))
+        names[layer.name] = name
+        # An emitted convolution may be a matrix product by now, and only its name records what it was.
+        if isinstance(layer, Conv) and name.rstrip(digits) == "conv":
             layer = replace(layer, unit_kind="filters")
-        layers.append(replace(layer, name=names[layer.name], inputs=tuple(names[each] for each in layer.inputs)))
+        layers.append(replace(layer, name=name, inputs=tuple(names[each] for each in layer.inputs)))
     return network.with_layers(layers)
 
 

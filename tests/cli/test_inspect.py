@@ -53,11 +53,11 @@ def test_a_trained_model_streams_whole():
     assert "probabilities: down, flat, up" in text
 
 
-def test_a_model_with_a_wall_says_why(tmp_path):
-    (tmp_path / "odd.onnx").write_bytes(zoo.model(next(iter(zoo.WALLED))))
+def test_a_model_with_an_opaque_layer_says_why(tmp_path):
+    (tmp_path / "odd.onnx").write_bytes(zoo.model(next(iter(zoo.PARTLY_OPAQUE))))
     facts, text = inspect(tmp_path / "odd.onnx")
-    wall = facts["left_alone"][0]
-    assert f"left alone {wall['layer']}: {wall['reason']}" in text
+    opaque = facts["left_alone"][0]
+    assert f"left alone {opaque['layer']}: {opaque['reason']}" in text
 
 
 def test_a_bundle(tmp_path):

@@ -21,7 +21,6 @@ TYPED = (
 )  # fmt: skip
 PARTLY_OPAQUE = ("unknown", "choice", "group_norm", "replicate", "mixer", "attention_pool", "class_token", "steps_last")
 NAMES = TYPED + PARTLY_OPAQUE
-WALLED = PARTLY_OPAQUE
 
 
 @cache

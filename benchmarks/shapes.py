@@ -3,10 +3,25 @@
 The weights are random, so these models are for timing only.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-SHAPES = {"A": (2, 100, 50, 100), "B": (3, 200, 100, 250)}  # layers, units, ticks, features
+
+class LstmShape(NamedTuple):
+    """The size of a stack of LSTM layers, and of its input."""
+
+    layers: int
+    units: int
+    window: int
+    features: int
+
+
+SHAPES = {
+    "A": LstmShape(layers=2, units=100, window=50, features=100),
+    "B": LstmShape(layers=3, units=200, window=100, features=250),
+}
 
 
 def lstm_shape(name: str) -> bytes:
@@ -45,4 +60,4 @@ def lstm_shape(name: str) -> bytes:
 
 
 def random_rows(name: str, count: int) -> np.ndarray:
-    return np.random.default_rng(1).standard_normal((count, SHAPES[name][3]), np.float32)
+    return np.random.default_rng(1).standard_normal((count, SHAPES[name].features), np.float32)

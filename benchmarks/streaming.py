@@ -14,29 +14,33 @@ import polars as pl
 from llvmlite.binding import get_host_cpu_name
 
 from benchmarks.publish import publish, real_data, table
-from benchmarks.shapes import lstm_shape, random_rows
+from benchmarks.shapes import SHAPES, lstm_shape, random_rows
 from ticktrim.engine.kernels.tables import MAX_BEHIND
 from ticktrim.engine.model import Model
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.session import denormals_off
 from ticktrim.graph.source import read_model
 
-# How many times sooner the answer, and how many times more ticks per second.
-TARGETS = {"deeplob": (25, 4), "lstm": (40, 2), "A": (40, 2), "B": (100, 2), "tcn": (12, 8), "mlp": (3, 1)}
-START_S = 3
+MODELS = ("deeplob", "lstm", "A", "B", "tcn", "mlp", "transformer")
 ROWS = 4000
+PAUSE_S = 0.02
+BURSTS = 15
+BURST_TICKS = 40
 
 
 @dataclass
 class Subject:
+    """A model, onnxruntime on its whole window, and ticks for both."""
+
     model: Model
     baseline: WindowRunner
     rows: np.ndarray
 
     @classmethod
     def named(cls, name: str) -> "Subject":
-        if name in ("A", "B"):
-            onnx, rows = lstm_shape(name), random_rows(name, ROWS)
+        if name in SHAPES:
+            onnx = lstm_shape(name)
+            rows = random_rows(name, ROWS)
         else:
             folder = real_data() / "models"
             onnx = read_model(folder / f"{name}.onnx")
@@ -54,9 +58,13 @@ class Subject:
 
 def against_window(subject: Subject, seconds: float) -> tuple[float, float, float]:
     """Median µs of a bound onnxruntime call, of an answer, and of a tick with its catch-up. They take turns."""
-    stream, baseline, window = subject.primed(), subject.baseline, subject.model.signature.window
-    ticks, rounds, deadline = list(subject.rows), [], perf_counter() + seconds
-    count = 30 if subject.model.name == "B" else 200
+    stream = subject.primed()
+    baseline = subject.baseline
+    window = subject.model.signature.window
+    ticks = list(subject.rows)
+    count = 30 if subject.model.name == "B" else 200  # calls in a round: B's take milliseconds
+    rounds = []
+    deadline = perf_counter() + seconds
     while perf_counter() < deadline:
         start = len(rounds) * count % (len(ticks) - count - window)
         baseline.predict(subject.rows[start : start + window])
@@ -80,9 +88,12 @@ def against_window(subject: Subject, seconds: float) -> tuple[float, float, floa
 
 def answers_us(subject: Subject, streams: list, seconds: float, pause: Callable[[], None]) -> np.ndarray:
     """Each tick goes to a random stream, after `pause`, as the server would give it."""
-    random, times, deadline = np.random.default_rng(0), [], perf_counter() + seconds
+    random = np.random.default_rng(0)
+    times = []
+    deadline = perf_counter() + seconds
     for tick, index in zip(subject.rows, random.integers(len(streams), size=ROWS).tolist(), strict=True):
-        stream, message = streams[index], tick.tobytes()
+        stream = streams[index]
+        message = tick.tobytes()
         pause()
         began = perf_counter_ns()
         stream.push_bytes(message, False)
@@ -93,16 +104,14 @@ def answers_us(subject: Subject, streams: list, seconds: float, pause: Callable[
     return np.array(times) / 1000
 
 
-def verdict(ratio: float, target: float | None) -> str:
-    figure = f"{ratio:.2f}×" if ratio < 10 else f"{ratio:.0f}×"
-    return figure if target is None else f"{figure} (target {target}×: {'met' if ratio >= target else 'missed'})"
+def as_times(ratio: float) -> str:
+    return f"{ratio:.2f}×" if ratio < 10 else f"{ratio:.0f}×"
 
 
 def headline(subject: Subject, seconds: float) -> list[str]:
     window_us, answer_us, tick_us = against_window(subject, seconds)
-    sooner, more = TARGETS.get(subject.model.name, (None, None))
-    answer = [f"{answer_us:.1f}", verdict(window_us / answer_us, sooner)]
-    rates = [f"{1e6 / window_us:,.0f}", f"{1e6 / tick_us:,.0f}", verdict(window_us / tick_us, more)]
+    answer = [f"{answer_us:.1f}", as_times(window_us / answer_us)]
+    rates = [f"{1e6 / window_us:,.0f}", f"{1e6 / tick_us:,.0f}", as_times(window_us / tick_us)]
     return [subject.model.name, f"{window_us:.0f}", *answer, *rates]
 
 
@@ -118,19 +127,20 @@ def interleaved(subject: Subject, symbols: int, seconds: float) -> list[str]:
 
 def quiet(subject: Subject, seconds: float) -> list[str]:
     def stay_hot() -> None:
-        until = perf_counter() + 0.02
+        until = perf_counter() + PAUSE_S
         while perf_counter() < until:
             subject.model.touch()
 
-    pauses = (lambda: None, lambda: time.sleep(0.02), stay_hot)
+    pauses = (lambda: None, lambda: time.sleep(PAUSE_S), stay_hot)
     streams = [subject.primed()]
     return [subject.model.name, *(f"{np.median(answers_us(subject, streams, seconds, p)):.1f}" for p in pauses)]
 
 
 def bursts(subject: Subject) -> list[str]:
     """Pushes with no pause and no `prepare()` between them."""
-    stream, times = subject.primed(), np.zeros((15, 40))
-    for burst, ticks in zip(times, subject.rows.reshape(-1, 40, subject.rows.shape[1]), strict=False):
+    stream = subject.primed()
+    times = np.zeros((BURSTS, BURST_TICKS))
+    for burst, ticks in zip(times, subject.rows.reshape(-1, BURST_TICKS, subject.rows.shape[1]), strict=False):
         for index, tick in enumerate(ticks):
             began = perf_counter_ns()
             stream.push(tick)
@@ -142,15 +152,16 @@ def bursts(subject: Subject) -> list[str]:
 
 def start_up(name: str) -> list[str]:
     """From launching `ticktrim serve` to its "ready", with the kernels in their cache."""
-    path, began = real_data() / "models" / f"{name}.onnx", perf_counter()
+    path = real_data() / "models" / f"{name}.onnx"
     command = [sys.executable, "-m", "ticktrim", "serve", path, "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+    began = perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         is_ready = any(line.strip() == "ready" for line in server.stdout)
         seconds = perf_counter() - began
         server.terminate()
     if not is_ready:
         raise SystemExit(f"the server did not start on {path}")
-    return [name, f"{seconds:.2f} s (target {START_S} s: {'met' if seconds < START_S else 'missed'})"]
+    return [name, f"{seconds:.2f} s"]
 
 
 def main() -> None:
@@ -158,14 +169,14 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2.0, help="per model and figure")
     parser.add_argument("--symbols", type=int, default=500)
     options = parser.parse_args()
-    subjects = [Subject.named(name) for name in (*TARGETS, "transformer")]
+    subjects = [Subject.named(name) for name in MODELS]
     gc.disable()
 
     def report(name: str, header: list[str], row: Callable[[Subject], list[str]]) -> None:
         with denormals_off():
-            publish("streaming.md", name, table(["model", *header], [row(subject) for subject in subjects]))
+            publish("benchmarks.md", name, table(["model", *header], [row(subject) for subject in subjects]))
 
-    publish("streaming.md", "cpu", f"CPU, as LLVM names it: `{get_host_cpu_name()}`.")
+    publish("benchmarks.md", "cpu", f"CPU, as LLVM names it: `{get_host_cpu_name()}`.")
     header = ["window, µs", "answer, µs", "sooner", "windows/s", "ticks/s", "more"]
     report("headline", header, lambda subject: headline(subject, options.seconds))
     header = ["symbols", "answer p50, µs", "answer p99, µs", "ticks/s", "KiB per symbol"]
@@ -173,8 +184,8 @@ def main() -> None:
     report("bursts", ["1st tick, µs", "2nd", f"3rd to {MAX_BEHIND}th", "later ones"], bursts)
     header = ["back to back, µs", "after 20 ms asleep", "after 20 ms of `touch()`"]
     report("quiet", header, lambda subject: quiet(subject, options.seconds / 2))
-    starts = [start_up(name) for name in ("deeplob", "lstm", "tcn", "mlp", "transformer")]
-    publish("streaming.md", "start", table(["model", "launch to ready"], starts))
+    starts = [start_up(name) for name in MODELS if name not in SHAPES]
+    publish("benchmarks.md", "start", table(["model", "launch to ready"], starts))
 
 
 if __name__ == "__main__":

@@ -169,7 +169,7 @@ def quantized(network, method):
 
 def model_of(network):
     """Unchecked, so that a wrong step fails its test instead of falling back."""
-    model = Model(emit(network), "test", network, check=False)
+    model = Model(network, "test", check=False)
     assert model.streaming.fallback is None
     return model
 
@@ -219,9 +219,13 @@ def assert_same_signals(network, ticks=30):
 
 
 def assert_timing_never_matters(model, rows, signals):
-    np.testing.assert_array_equal(streamed(model.stream(), rows, lambda _: None), signals)
-    np.testing.assert_array_equal(streamed(model.stream(), rows, in_random_slices()), signals)
-    primed, history = model.stream(), model.signature.window + 2
+    assert_timing_never_matters_to(model.stream, model.signature.window, rows, signals)
+
+
+def assert_timing_never_matters_to(new_stream, window, rows, signals):
+    np.testing.assert_array_equal(streamed(new_stream(), rows, lambda _: None), signals)
+    np.testing.assert_array_equal(streamed(new_stream(), rows, in_random_slices()), signals)
+    primed, history = new_stream(), window + 2
     primed.prime(rows[:history])
     np.testing.assert_array_equal(streamed(primed, rows[history:], in_random_slices()), signals[3:])
 

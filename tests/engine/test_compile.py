@@ -6,14 +6,16 @@ from dataclasses import asdict, replace
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import ticktrim
 from tests.engine import networks
 from tests.engine.networks import Draft, deeplob_like, model_of, quantized, random_rows, stock_signals, streamed
 from tests.graph import composer
+from ticktrim.engine.compile import build_step, windowed_layers
 from ticktrim.engine.model import Model
+from ticktrim.engine.planner.layout import make_program
 from ticktrim.graph import layers as L
 from ticktrim.graph.emit import emit
 from ticktrim.graph.network import INPUT
@@ -33,10 +35,27 @@ def test_random_networks_give_the_windows_signals(seed, trimmed):
 @given(seeds)
 def test_random_networks_with_parts_that_cannot_stream(seed):
     onnx = emit(composer.random_network(seed))
-    model = Model(onnx, "random")
+    model = Model(onnx, "random", check=False)  # so that a wrong step gives wrong signals, and not a fallback
     rows = random_rows(model, model.signature.window + 20)
-    assert model.streaming.windowed or not model.streaming.fallback
+    assert model.streaming.fallback is None or "would save next to nothing" in model.streaming.fallback
     np.testing.assert_allclose(streamed(model.stream(), rows), stock_signals(onnx, model.signature, rows), 1e-5, 1e-5)
+
+
+@settings(max_examples=60)
+@given(seeds)
+def test_random_prefixes_give_the_windows_signals(seed):
+    draft = Draft(12, 6, seed)
+    draft.conv(64, L.Span(5, before=4))  # enough work to make every prefix worth streaming
+    for _ in range(3):
+        draft.grow()
+    source = draft.top
+    draft.conv(2, across=L.Span(draft.shape.width))
+    draft.recurrent("gru", 2, reverse=True)
+    draft.add(L.Concat, on=(draft.top, draft.conv(2, across=L.Span(draft.shapes[source].width), on=source)))
+    model = Model(draft.network(), "prefix", check=False)
+    assume(model.streaming.fallback is None)
+    assert model.streaming.streamed and model.streaming.windowed
+    networks.assert_same_signals(draft.network())
 
 
 @settings(max_examples=60)
@@ -120,20 +139,36 @@ def test_interleaved_streams_do_not_share_a_prefix():
     np.testing.assert_allclose(last, [model.predict(rows[-12:, i]) for i in range(2)], 1e-5, 1e-5)
 
 
-def test_a_backward_layer_on_the_input_leaves_nothing_to_stream():
+def test_a_backward_layer_on_the_input_leaves_nothing_to_stream(caplog):
     draft = Draft(6, 4)
     draft.recurrent("gru", 5, reverse=True)
     model = Model(emit(draft.network()), "backward")
     assert "backwards in time" in str(model.streaming) and not model.streaming.streamed
+    assert not caplog.records
 
 
-def test_a_step_that_differs_from_the_model_is_refused_aloud(caplog):
-    network = deeplob_like()
-    onnx, head = emit(network), network.layers[-2]
-    model = Model(onnx, "drifted", network.replacing(replace(head, weight=head.weight * 1.01)))
+@pytest.mark.parametrize(("make", "changed"), [(deeplob_like, -2), (attending, 4)], ids=["whole", "prefix"])
+def test_a_step_that_differs_from_the_model_is_refused_aloud(caplog, make, changed):
+    network = make()
+    onnx, layer = emit(network), network.layers[changed]
+    model = Model(onnx, "drifted", network.replacing(replace(layer, weight=layer.weight * 1.01)))
     rows = random_rows(network, 30)
     np.testing.assert_allclose(streamed(model.stream(), rows), stock_signals(onnx, model.signature, rows), 1e-5, 1e-5)
     assert "differs" in model.streaming.fallback and "drifted runs the whole window" in caplog.text
+
+
+@pytest.mark.parametrize("build", [lambda n: make_program(n, [n.output]), lambda n: build_step(n, windowed_layers(n))])
+def test_an_unknown_kind_of_layer_is_an_error(build):
+    class Novel(L.BaseLayer):
+        shape = L.Concat.shape
+        steps_read = L.Concat.steps_read
+        channel_ties = L.Concat.channel_ties
+        with_channels = L.Concat.with_channels
+
+    draft = Draft(6, 4)
+    draft.add(Novel)
+    with pytest.raises(AssertionError, match="Novel"):
+        build(draft.network())
 
 
 def test_a_model_that_needs_positive_inputs_is_checked_on_them():

@@ -12,7 +12,7 @@ from testkit import bundles
 from tests.engine.networks import deeplob_like, random_rows, stock_signals, streamed
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
-from ticktrim.engine.planner import memory
+from ticktrim.engine.planner import arena
 from ticktrim.graph.emit import emit
 from ticktrim.graph.signature import Meaning
 from ticktrim.graph.source import with_meaning
@@ -38,6 +38,17 @@ def test_a_bundle_loads_as_its_chosen_model(tmp_path):
     assert (model.name, model.version) == ("alpha", manifest.model.version)
 
 
+def test_a_model_made_from_a_network_emits_its_onnx_only_when_needed(monkeypatch):
+    network, emitted = deeplob_like(), []
+    monkeypatch.setattr("ticktrim.engine.model.emit", lambda network: emitted.append(network) or emit(network))
+    model, rows = Model(network, "lazy", check=False), random_rows(network, 24)
+    signals = streamed(model.stream(), rows)
+    assert not emitted
+    np.testing.assert_allclose(model.predict(rows), signals[0], 1e-5, 1e-5)
+    assert model.version == Model(emit(network), "eager").version
+    assert emitted == [network]
+
+
 def test_a_missing_model_is_the_users_mistake(tmp_path):
     with pytest.raises(ticktrim.InputError, match=r"nothing\.onnx"):
         ticktrim.load(tmp_path / "nothing.onnx")
@@ -61,7 +72,7 @@ def test_a_tick_on_which_the_model_fails_is_an_error_that_passes(tmp_path):
 
 def test_window_calls_never_load_the_compiler(tmp_path):
     bundles.write(tmp_path / "alpha")
-    program = "import sys, ticktrim; ticktrim.load(sys.argv[1]).warm('window'); assert 'numba' not in sys.modules"
+    program = "import sys, ticktrim; ticktrim.load(sys.argv[1]).touch('window'); assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", program, tmp_path / "alpha"], check=True)
 
 
@@ -73,7 +84,7 @@ def test_without_the_compiler_streams_run_the_window(tmp_path):
 
 
 def test_a_step_too_large_for_its_offsets_is_never_built(monkeypatch):
-    monkeypatch.setattr(memory, "MAX_ARENA_BYTES", 4096)
+    monkeypatch.setattr(arena, "MAX_ARENA_BYTES", 4096)
     assert "more than 2 GiB" in Model(emit(deeplob_like()), "large").streaming.fallback
 
 

@@ -1,5 +1,6 @@
 """What every kind of stream promises its caller."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from tests.engine.networks import Draft, deeplob_like, model_of, quantized, random_rows, streamed
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
+from ticktrim.engine.stream import Progress
 from ticktrim.errors import InputError
 from ticktrim.graph import layers as L
 from ticktrim.graph.emit import emit
@@ -15,9 +17,9 @@ from ticktrim.graph.emit import emit
 T = 24
 
 
-@pytest.fixture(scope="module", params=["stepped", "prefix", "window"])
+@pytest.fixture(scope="module", params=["compiled", "prefix", "window"])
 def model(request):
-    if request.param == "stepped":
+    if request.param == "compiled":
         return model_of(deeplob_like())
     draft = Draft(T, 8)
     if request.param == "prefix":
@@ -123,6 +125,24 @@ def test_bytes_never_carry_a_signal_that_float32_cannot_hold(dtype):
         np.testing.assert_allclose(largest, [3.24e38, 4], 1e-6)
         with pytest.raises(SignalError):
             call(np.array([1e20, 2], dtype).tobytes(), dtype == "float64")
+
+
+def test_float32_bytes_are_widened_for_a_float64_model():
+    draft = Draft(3, 21, dtype="float64")
+    draft.conv(4, L.Span(3))
+    draft.add(L.Cast)
+    model = model_of(draft.network())
+    rows, stream = random_rows(model, 6).astype(np.float32), model.stream()
+    signals = [stream.push_bytes(row.tobytes(), False) for row in rows]
+    assert signals[2:] == [signal.tobytes() for signal in streamed(model.stream(), rows.astype(np.float64))]
+    np.testing.assert_array_equal(stream.ticks(), rows[3:])
+
+
+def test_work_ends_with_the_minus_one_that_callers_compare_with(model, rows):
+    stream = model.stream()
+    stream.prime(rows)
+    assert stream.work(math.inf) is Progress.DONE
+    assert stream.work(0) == -1 and stream.behind == 0
 
 
 def test_touching_changes_no_stream(model, rows):

@@ -1,1 +1,1 @@
-"""Tick to signal: window and stream execution, kernels, the scheduler and the latency probe."""
+"""From ticks to signals: a model, its window calls, and the compiled step that serves its streams."""

@@ -16,20 +16,26 @@ class SignalError(TicktrimError):
 
 
 def surely_finite(data: bytes, itemsize: int) -> bool:
-    """False also for the very largest finite numbers. With cold caches this is quicker than any numpy call."""
-    exponents = data[itemsize - 1 :: itemsize]
-    return 0x7F not in exponents and 0xFF not in exponents
+    """True only if all these little-endian numbers are finite. It is also False for the very largest finite ones.
+
+    A number's last byte holds its sign and the top seven bits of its exponent, which are all set in a NaN or
+    an infinity. With cold caches, searching those bytes is quicker than any numpy call.
+    """
+    top_bytes = data[itemsize - 1 :: itemsize]
+    return 0x7F not in top_bytes and 0xFF not in top_bytes
 
 
 def from_bytes(data: bytes, doubles: bool, shape: tuple[int, ...], what: str) -> np.ndarray:
-    itemsize, count = 8 if doubles else 4, math.prod(shape)
+    """A view of little-endian float32, or float64 if `doubles`. An error calls the data `what`."""
+    itemsize = 8 if doubles else 4
+    count = math.prod(shape)
     if len(data) != count * itemsize:
         raise InputError(f"{what} has {len(data) / itemsize:g} values and the model takes {count}")
     return np.frombuffer(data, f"<f{itemsize}").reshape(shape)
 
 
 def to_bytes(signal: np.ndarray) -> bytes:
-    """As float32."""
+    """As little-endian float32. A float64 signal too large for that is a `SignalError`."""
     with np.errstate(over="ignore"):
         narrow = signal.astype("<f4")
     if not all_finite(narrow):

@@ -1,121 +1,155 @@
-"""Which layers of a network stream, and the step that runs them."""
+"""Which layers of a network stream, the step that runs them, and the check that it is right."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import assert_never
 
 import numba
 import numpy as np
 
 from ticktrim.engine.checks import SignalError
-from ticktrim.engine.compiled_stream import PrefixStream, SteppedStream
-from ticktrim.engine.planner.memory import NoStepError
-from ticktrim.engine.planner.plan import make_plan
-from ticktrim.engine.stream import SLICE_US
-from ticktrim.engine.window import BoundSession, WindowRunner
+from ticktrim.engine.compiled_stream import CompiledStream, PrefixStream, WindowedRest
+from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError, WrongStepError
+from ticktrim.engine.planner.layout import make_program
+from ticktrim.engine.program import ThreadScratch
+from ticktrim.engine.stream import SLICE_US, Progress
+from ticktrim.engine.window import WindowRunner
 from ticktrim.fidelity import fidelity
+from ticktrim.graph import layers as L
+from ticktrim.graph.agreement import agrees, probe_windows
+from ticktrim.graph.dependence import AllSteps, CopiedSteps, QueriedSteps, RunningSteps, SameStep, SlidingSteps
 from ticktrim.graph.execute import part
-from ticktrim.graph.layers import Attention, Conv, Layer, Opaque, Recurrent
-from ticktrim.graph.lower import probe_windows
 from ticktrim.graph.network import Network
 
 LEAST_SAVING = 0.05  # of the window's products: a prefix that saves less is not worth a second engine
 CHECKED_WINDOWS = 8
+_LEAST_INT8_FIDELITY = 0.98  # made-up ticks can drive a model to extremes, where int8 rounds single signals far apart
 
 
 @dataclass(frozen=True)
 class Step:
-    new_stream: Callable[[], SteppedStream]
+    """A model's compiled step: how to start a stream on it, and what that costs."""
+
+    new_stream: Callable[[], CompiledStream]
     state_bytes: int
-    answer_share: float
-
-
-def _obstacle(layer: Layer, network: Network) -> str | None:
-    match layer:
-        case Attention():
-            return "attention mixes all steps of the window"
-        case Recurrent(reverse=True):
-            return "it runs backwards in time, so the new tick changes every step"
-        case Recurrent() if layer.name in network.doubles:
-            return "it is a float64 recurrent layer"
-        case Opaque():
-            return layer.reason
-    return None
+    answer_share: float  # of the window's multiplications, those that an answer waits for
 
 
 def windowed_layers(network: Network) -> dict[str, str]:
     """The layers that cannot stream, each with the reason."""
     reasons: dict[str, str] = {}
     for layer in network.needed([network.output]):
-        blocked = [name for name in layer.inputs if name in reasons]
-        if reason := _obstacle(layer, network) or (blocked and f"it reads {blocked[0]}"):
+        windowed_inputs = [name for name in layer.inputs if name in reasons]
+        if reason := _why_windowed(layer, network):
             reasons[layer.name] = reason
+        elif windowed_inputs:
+            reasons[layer.name] = f"it reads {windowed_inputs[0]}"
     return reasons
 
 
-def _products(layer: Layer, network: Network) -> int:
-    """In a whole window."""
+def _why_windowed(layer: L.Layer, network: Network) -> str | None:
+    """Why the layer could not stream even if its inputs did."""
+    match steps := layer.steps_read():
+        case SameStep() | SlidingSteps() | CopiedSteps():
+            return None
+        case RunningSteps():
+            if steps.reverse:
+                return "it runs backwards in time, so the new tick changes every step"
+            return "it is a float64 recurrent layer" if layer.name in network.doubles else None
+        case QueriedSteps():
+            return "attention mixes all steps of the window"
+        case AllSteps():
+            return layer.reason if isinstance(layer, L.Opaque) else "it reads all steps of the window"
+        case _:
+            assert_never(steps)
+
+
+def _window_products(layer: L.Layer, network: Network) -> int:
+    """The multiplications in the layer's matrix products, for a whole window."""
     steps, width, channels = network.shapes[layer.name]
     match layer:
-        case Conv():
+        case L.Conv():
             return steps * width * layer.weight.size
-        case Recurrent():
+        case L.Recurrent():
             return steps * (layer.weight.size + layer.recurrence.size)
-        case Attention():
-            return 2 * steps * channels * network.shapes[layer.inputs[1]].steps
-    return 0
+        case L.Attention():
+            keys = network.shapes[layer.inputs[1]].steps
+            return 2 * steps * keys * channels  # queries by keys, and scores by values
+        case L.Pool() | L.Affine() | L.Activation() | L.Softmax() | L.Normalize() | L.Combine():
+            return 0
+        case L.Cast() | L.Concat() | L.Select() | L.Crop():
+            return 0
+        case L.Opaque():
+            return 0  # its own are not known
+        case _:
+            assert_never(layer)
 
 
 def build_step(network: Network, windowed: dict[str, str]) -> Step:
+    """The step for all layers but the `windowed` ones, which it leaves to onnxruntime."""
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         raise NoStepError("NUMBA_DISABLE_JIT is set")
-    layers = network.needed([network.output])
-    rest = [layer for layer in layers if layer.name in windowed]
-    total, rest_products = (sum(_products(layer, network) for layer in some) for some in (layers, rest))
-    if not rest:
-        plan = make_plan(network, [network.output])
-        return Step(partial(SteppedStream, plan), plan.state_bytes, min(1, plan.answer_products / max(total, 1)))
-    too_little = f"streaming the layers before {rest[0].name} would save next to nothing ({windowed[rest[0].name]})"
-    if rest_products >= (1 - LEAST_SAVING) * total:
-        raise NoStepError(too_little)
-    wanted = list(dict.fromkeys(name for layer in rest for name in layer.inputs if name not in windowed))
-    plan = make_plan(network, wanted)
-    share = (plan.answer_products + rest_products) / total
+    products = {layer.name: _window_products(layer, network) for layer in network.needed([network.output])}
+    total = sum(products.values())
+    if not windowed:
+        program = make_program(network, [network.output])
+        share = min(1, program.answer_products / max(total, 1))
+        return Step(partial(CompiledStream, program, ThreadScratch(program)), program.state_bytes, share)
+
+    first, reason = next(iter(windowed.items()))
+    saves_too_little = f"streaming the layers before {first} would save next to nothing ({reason})"
+    windowed_products = sum(products[name] for name in windowed)
+    if windowed_products >= (1 - LEAST_SAVING) * total:
+        raise NotWorthStreamingError(saves_too_little)
+    inputs = [name for reader in windowed for name in network.by_name[reader].inputs]
+    prefix_values = [name for name in dict.fromkeys(inputs) if name not in windowed]
+    program = make_program(network, prefix_values)
+    share = (program.answer_products + windowed_products) / total
     if share > 1 - LEAST_SAVING:
-        raise NoStepError(too_little)
-    inputs = {f"in:{name}": value for name, value in plan.values.items()}
-    model = part(network, wanted, [network.output], batch=1)
-    session = BoundSession(model, inputs, f"out:{network.output}", network.signature.signal_shape)
-    return Step(partial(PrefixStream, plan, session), plan.state_bytes, share)
+        raise NotWorthStreamingError(saves_too_little)
+    rest = WindowedRest(part(network, prefix_values, [network.output], batch=1), program, network.output)
+    return Step(partial(PrefixStream, program, ThreadScratch(program), rest), program.state_bytes, share)
 
 
-def _or_nan(call: Callable[[np.ndarray], np.ndarray | None], given: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def check_step(step: Step, network: Network, runner: WindowRunner) -> None:
+    """Raises `WrongStepError` unless the step's signals on made-up ticks are those of the model as it was given."""
+    signature = network.signature
+    rows, expected = _reference(network, runner)
+    stream = step.new_stream()
+    stream.prime(rows[: signature.window - 1])
+    answers = []
+    for row in rows[signature.window - 1 :]:
+        while stream.work(SLICE_US) is not Progress.DONE:  # in slices, so that a serving thread gets its turns
+            pass
+        answers.append(_signal_or_nan(stream.push, row, signature.signal_shape))
+    signals = np.array(answers)
+
+    if agrees(signals, expected, int8=network.has_int8):
+        return
+    if network.has_int8 and fidelity(signals, expected) > _LEAST_INT8_FIDELITY:
+        return
+    raise WrongStepError(f"the per-tick step differs from the model by {np.abs(signals - expected).max():.2g}")
+
+
+def _reference(network: Network, runner: WindowRunner) -> tuple[np.ndarray, np.ndarray]:
+    """The first kind of made-up ticks on which the model stays finite, and its signal for each window of them."""
+    signature = network.signature
+    window = signature.window
+    count = min(CHECKED_WINDOWS, window + 1)
+    for rows in probe_windows(signature).reshape(-1, 2 * window, signature.features):  # two windows of each kind
+        windows = [rows[start : start + window] for start in range(count)]
+        signals = np.array([_signal_or_nan(runner.predict, each, signature.signal_shape) for each in windows])
+        if np.isfinite(signals).all():
+            return rows[: window - 1 + count], signals
+    raise NoStepError("the model gave no finite signals to check a per-tick step against")
+
+
+def _signal_or_nan(
+    call: Callable[[np.ndarray], np.ndarray | None], given: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
     try:
         return np.asarray(call(given), np.float64)
     except SignalError:
         return np.full(shape, math.nan)
-
-
-def check_step(step: Step, network: Network, runner: WindowRunner) -> None:
-    """Compares the step with the model as it was given, on the first kind of made-up ticks that suits it."""
-    window, shape = network.signature.window, network.signature.signal_shape
-    ends = range(window - 1, min(2 * window, window - 1 + CHECKED_WINDOWS))
-    for rows in probe_windows(network.signature).reshape(-1, 2 * window, network.signature.features):
-        theirs = np.array([_or_nan(runner.predict, rows[end + 1 - window : end + 1], shape) for end in ends])
-        if np.isfinite(theirs).all():
-            break
-    else:
-        raise NoStepError("the model gave no finite signals to check a per-tick step against")
-    stream, signals = step.new_stream(), []
-    stream.prime(rows[: window - 1])
-    for end in ends:
-        while stream.work(SLICE_US) >= 0:  # in slices, so that a serving thread gets its turns
-            pass
-        signals.append(_or_nan(stream.push, rows[end], shape))
-    # Made-up ticks can drive a model to extremes, so this looks for a wrong step and allows for rounding.
-    rounds = any(isinstance(layer, Conv | Recurrent) and layer.int8 for layer in network.layers)
-    difference = np.abs(signals - theirs).max()
-    is_close = difference <= (3e-2 if rounds else 1e-4) * np.abs(theirs).max() + 1e-6
-    if not is_close and not (rounds and fidelity(np.array(signals), theirs) > 0.98):
-        raise NoStepError(f"the per-tick step differs from the model by {difference:.2g}")

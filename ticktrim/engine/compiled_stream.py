@@ -7,99 +7,131 @@ from numpy import ndarray
 
 from ticktrim.arrays import as_array, as_numbers
 from ticktrim.engine.checks import SignalError
-from ticktrim.engine.kernels.step import entry_point
-from ticktrim.engine.kernels.tables import INBOX, OVERFLOWED, PUSH, PUSH_DOUBLES, REFUSED, STATE, WARMING_UP
-from ticktrim.engine.planner.memory import aligned_zeros
-from ticktrim.engine.planner.plan import Plan
-from ticktrim.engine.stream import Progress, Stream
+from ticktrim.engine.kernels.bindings import bindings
+from ticktrim.engine.kernels.tables import Progress, Status
+from ticktrim.engine.program import Program, Scratch, State, ThreadScratch
+from ticktrim.engine.stream import Stream
 from ticktrim.engine.window import BoundSession
 
-_FOREVER_NS = 2**60
+_LONGEST_SLICE_US = 1e15  # more than any catch-up takes, and still an int64 in nanoseconds
+_LONGEST_SLICE_NS = int(_LONGEST_SLICE_US * 1000)
+
+# Looking up an enum's member would add several percent to an answer.
+_ANSWERED = Status.ANSWERED.value
+_PROGRESS = {progress.value: progress for progress in Progress}
 
 
-class SteppedStream(Stream):
-    """The step holds Python's global lock while it runs, so streams may share a plan's scratch space."""
+class CompiledStream(Stream):
+    """One symbol's state, and the calls of the step on it.
 
-    def __init__(self, plan: Plan) -> None:
-        signature, memory = plan.signature, aligned_zeros(plan.state_bytes)
-        self._plan, self._step, self._address = plan, entry_point(), memory.ctypes.data
-        self._dtype, self._shape = np.dtype(signature.dtype), (signature.features,)
-        self._state = memory[: STATE.itemsize].view(STATE)[0]
-        self._state["plan"], self._state["levels"] = plan.memory.ctypes.data, plan.levels
-        self._seen = memory[:8].data.cast("q")  # quicker to read than the record
-        ticks = memory[INBOX:][: (1 + signature.window) * plan.tick_size]
-        rows = ticks.view(self._dtype).reshape(1 + signature.window, -1)[:, : signature.features]
-        self._inbox, self._ring = rows[0], rows[1:]
-        self._doubles = ndarray(self._shape, np.float64, memory, INBOX + len(ticks))
-        offset, dtype = plan.signal or (0, None)
-        self._signal = ndarray(signature.signal_shape, dtype, memory, offset) if plan.signal else np.empty(0)
-        # For `push_bytes`, by `doubles`. With cold caches, fetching numpy's code takes as long as an answer.
-        self._inboxes = [box.data.cast("B") for box in (self._inbox, self._doubles)]
-        self._outbox = memory[offset:][: self._signal.nbytes].data
-        sizes = (self._inbox.nbytes if self._dtype == np.float32 else -1, self._doubles.nbytes)
-        self._direct_sizes = sizes if self._signal.dtype == np.float32 else (-1, -1)
-        self._restart(0)
+    `push` and `prepare` run without Python's lock, so streams of one model can run on several threads at once.
+    `push_bytes` and `work`, which a server calls, keep the lock: see `Bindings`.
+    """
+
+    def __init__(self, program: Program, scratch: ThreadScratch) -> None:
+        state = State(program)
+        self._step = bindings()
+        self._program = program
+        self._state = state
+        self._ring = state.ticks
+        self._work_scratch = scratch
+        self._push_scratch: Scratch = scratch
+
+        # What an answer needs, each one lookup away.
+        self._program_address = program.address
+        self._state_address = state.address
+        self._dtype = state.ticks.dtype
+        self._features = program.signature.features
+        self._contiguous_strides = (self._dtype.itemsize,)
+        self._push_own_dtype = self._step.push_float64 if self._dtype == np.float64 else self._step.push_float32
+        self._push_bytes = self._step.push_bytes_with_gil
+        self._signal = state.signal
+        # `push_bytes` and `seen` use memoryviews. With cold caches, fetching numpy's code takes as long as an answer.
+        self._has_float32_signal = state.signal.size > 0 and state.signal.dtype == np.float32
+        self._signal_bytes = state.signal.reshape(-1).data
+        self._seen = state.counters["seen"].reshape(1).data
+        self.reset()
 
     @property
     def seen(self) -> int:
         return self._seen[0]
 
     def push(self, tick: Any) -> ndarray | None:
-        if type(tick) is ndarray and tick.dtype is self._dtype and tick.shape == self._shape:
-            self._inbox[...] = tick
-            status = self._step(self._address, PUSH)
+        if (
+            type(tick) is ndarray
+            and tick.dtype is self._dtype
+            and tick.strides == self._contiguous_strides
+            and len(tick) == self._features
+        ):
+            push = self._push_own_dtype
+            numbers = tick
         else:
-            self._doubles[...] = as_array(tick, self._shape, "the tick")
-            status = self._step(self._address, PUSH_DOUBLES)
-        if not status:
+            push = self._step.push_float64
+            numbers = np.ascontiguousarray(as_array(tick, (self._features,), "the tick"), np.float64)
+        status = push(self._program_address, self._push_scratch.address, self._state_address, numbers)
+        if status == _ANSWERED:
             return self._signal.copy()
-        if status == OVERFLOWED:
+        if status == Status.OVERFLOWED:
             raise SignalError
-        if status == REFUSED:
-            as_numbers(tick, self._dtype, self._shape, "the tick")  # raises, and names the column
+        if status == Status.REFUSED:
+            as_numbers(tick, self._dtype, (self._features,), "the tick")  # raises, and names the column
         return None
 
     def push_bytes(self, tick: bytes, doubles: bool) -> bytes | None:
-        if len(tick) == self._direct_sizes[doubles]:
-            self._inboxes[doubles][:] = tick
-            status = self._step(self._address, PUSH_DOUBLES if doubles else PUSH)
-            if not status:
-                return self._outbox.tobytes()
-            if status == OVERFLOWED:
+        if self._has_float32_signal and type(tick) is bytes and len(tick) == self._features * (8 if doubles else 4):
+            push = self._push_bytes
+            status = push(self._program_address, self._push_scratch.address, self._state_address, tick, doubles)
+            if status == _ANSWERED:
+                return self._signal_bytes.tobytes()
+            if status == Status.OVERFLOWED:
                 raise SignalError
-            if status == WARMING_UP:
+            if status == Status.WARMING_UP:
                 return None
-        return super().push_bytes(tick, doubles)  # converts, or says what is wrong with the tick
+        return super().push_bytes(tick, doubles)  # converts the signal, or says what is wrong with the tick
 
     def prepare(self) -> None:
-        self._step(self._address, _FOREVER_NS)
+        self._step.work(self._program_address, self._work_scratch.address, self._state_address, _LONGEST_SLICE_NS)
 
     def work(self, slice_us: float) -> Progress:
-        slack = self._step(self._address, int(slice_us * 1000) if 0 <= slice_us < 1e9 else _FOREVER_NS)
-        return Progress(min(slack, 1))
+        budget_ns = int(slice_us * 1000) if 0 <= slice_us < _LONGEST_SLICE_US else _LONGEST_SLICE_NS
+        scratch = self._work_scratch
+        progress = self._step.work_with_gil(self._program_address, scratch.address, self._state_address, budget_ns)
+        return _PROGRESS[progress]
 
     @property
     def behind(self) -> int:
-        return int(self._state["seen"] - self._state["oldest"])
+        return self.seen - int(self._state.counters["oldest"])
 
     def answer_only(self) -> None:
         self.prepare()
-        self._state["levels"] = 1
+        self._state.counters["levels"] = 1
 
-    def _restart(self, seen: int) -> None:
-        # The rings need no clearing: no answer reads a column from before its window.
-        state = self._state
-        state["seen"], state["oldest"], state["done"] = seen, 0, 0
-        state["first_answer"] = max(seen, len(self._ring) - 1)
+    def reset(self) -> None:
+        self._step.reset(self._program_address, self._state_address)
+
+    def _start_from(self, rows: ndarray) -> None:
+        rows = np.ascontiguousarray(rows)
+        self._step.prime(self._program_address, self._state_address, rows.ctypes.data, len(rows))
 
 
-class PrefixStream(SteppedStream):
-    """The step computes the model's first layers, and onnxruntime the rest from the plan's `values`."""
+class WindowedRest(BoundSession):
+    """The layers that cannot stream, in onnxruntime. It reads their inputs in place, from its own `scratch`."""
 
-    def __init__(self, plan: Plan, rest: BoundSession) -> None:
-        super().__init__(plan)
+    def __init__(self, model: bytes, program: Program, output: str) -> None:
+        self.scratch = Scratch(program)
+        inputs = {f"in:{name}": place.view(self.scratch.memory) for name, place in program.prefix_values.items()}
+        super().__init__(model, inputs, f"out:{output}", program.signature.signal_shape)
+
+
+class PrefixStream(CompiledStream):
+    """The step computes the model's first layers, and onnxruntime the rest, for one stream at a time."""
+
+    def __init__(self, program: Program, scratch: ThreadScratch, rest: WindowedRest) -> None:
+        super().__init__(program, scratch)
         self._rest = rest
+        self._push_scratch = rest.scratch
 
     def push(self, tick: Any) -> ndarray | None:
         with self._rest.lock:
-            return None if super().push(tick) is None else self._rest.signal()
+            is_warming_up = super().push(tick) is None
+            return None if is_warming_up else self._rest.signal()

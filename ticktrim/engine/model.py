@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ticktrim.bundle.manifest import Calls, version_of
 from ticktrim.bundle.store import MODEL, read_bundle
 from ticktrim.engine.checks import SignalError
+from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError
 from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.emit import emit
@@ -21,6 +22,9 @@ from ticktrim.graph.network import Network
 from ticktrim.graph.source import read_model, signature_of
 
 log = logging.getLogger(__name__)
+
+_WARMING_CALLS = 3
+_LEAST_MADE_UP_TICKS = 64
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,18 @@ class Streaming:
         return f"{len(self.streamed)} layers stream, {len(self.windowed)} do not ({name}: {reason}); {share}"
 
 
+class _Streams(NamedTuple):
+    """How a model makes its streams, and what they do."""
+
+    new: Callable[[], Stream]
+    report: Streaming
+
+
 class Model:
-    """Any thread may call it. Each of its streams belongs to one thread at a time."""
+    """A model that gives signals for whole windows, and makes a stream for each symbol.
+
+    Any thread may call it. Each of its streams belongs to one thread at a time.
+    """
 
     def __init__(
         self, source: bytes | Network, name: str, network: Network | None = None, *, check: bool = True
@@ -84,70 +98,80 @@ class Model:
 
     def stream(self) -> Stream:
         """A new, empty stream for one symbol."""
-        return self._stepping[0]()
+        return self._streams.new()
 
     @property
     def streaming(self) -> Streaming:
-        return self._stepping[1]
+        return self._streams.report
 
     @property
     def state_bytes(self) -> int:
         """The memory that each stream holds."""
         return self.streaming.state_bytes
 
-    def warm(self, calls: Calls | None = None) -> None:
-        """Builds and runs all that the first call of this kind, or of either, would otherwise wait for."""
-        for _ in range(3):
-            if calls != "stream":
-                self.touch("window")
-            if calls != "window":
-                self.touch("stream")
+    def warm(self) -> None:
+        """Builds and runs all that a first call of either kind would otherwise wait for."""
+        for _ in range(_WARMING_CALLS):
+            self.touch("window")
+            self.touch("stream")
 
     def touch(self, calls: Calls = "stream") -> None:
         """Answers a made-up call, to keep an answer's weights and code in cache. Changes no stream."""
-        rows, doubles = self._rows, self.signature.dtype == "float64"
+        rows = self._made_up_ticks
+        doubles = self.signature.dtype == "float64"
         with suppress(SignalError):
             if calls == "window":
                 self.predict_bytes(rows[: self.signature.window].tobytes(), doubles)
             else:
-                self._spare.push_bytes(rows[self._spare.seen % len(rows)].tobytes(), doubles)
+                stream = self._touched_stream
+                stream.push_bytes(rows[stream.seen % len(rows)].tobytes(), doubles)
 
     @cached_property
     def _runner(self) -> WindowRunner:
         return WindowRunner(self.onnx, self.signature)
 
     @cached_property
-    def _rows(self) -> np.ndarray:
-        """Made-up ticks. They vary, since an answer skips the weights that meet a zero."""
-        shape = (max(self.signature.window, 64), self.signature.features)
+    def _made_up_ticks(self) -> np.ndarray:
+        """They vary, since an answer skips the weights that meet a zero."""
+        shape = (max(self.signature.window, _LEAST_MADE_UP_TICKS), self.signature.features)
         return np.random.default_rng(0).standard_normal(shape).astype(self.signature.dtype)
 
     @cached_property
-    def _spare(self) -> Stream:
+    def _touched_stream(self) -> Stream:
         stream = self.stream()
-        stream.prime(self._rows)
+        stream.prime(self._made_up_ticks)
         stream.answer_only()
         return stream
 
     @cached_property
-    def _stepping(self) -> tuple[Callable[[], Stream], Streaming]:
-        # Here, so that window calls never wait for numba.
-        from ticktrim.engine.compile import NoStepError, build_step, check_step, windowed_layers
+    def _streams(self) -> _Streams:
+        # Imported here, so that window calls never wait for numba.
+        from ticktrim.engine.compile import build_step, check_step, windowed_layers
         from ticktrim.graph.lower import lower
 
-        network, self._network = self._network or lower(self.onnx), None
+        network = self._network or lower(self.onnx)
+        self._network = None  # frees its copy of the weights, once the program has its own
         windowed = windowed_layers(network)
         try:
             step = build_step(network, windowed)
             if self._check:
                 check_step(step, network, self._runner)
-        except NoStepError as error:
-            if not windowed:
-                log.warning("%s runs the whole window for each tick: %s", self.name, error)
-            report = Streaming((), windowed, str(error), 1.0, self._rows[: self.signature.window].nbytes)
-            return partial(WindowStream, self.signature, self._runner), report
+        except NotWorthStreamingError as reason:
+            return self._window_streams(windowed, reason)
+        except NoStepError as reason:
+            log.warning("%s runs the whole window for each tick: %s", self.name, reason)
+            return self._window_streams(windowed, reason)
         streamed = tuple(layer.name for layer in network.needed([network.output]) if layer.name not in windowed)
-        return step.new_stream, Streaming(streamed, windowed, None, step.answer_share, step.state_bytes)
+        report = Streaming(
+            streamed, windowed, fallback=None, answer_share=step.answer_share, state_bytes=step.state_bytes
+        )
+        return _Streams(step.new_stream, report)
+
+    def _window_streams(self, windowed: dict[str, str], reason: NoStepError) -> _Streams:
+        signature = self.signature
+        window_bytes = signature.window * signature.features * np.dtype(signature.dtype).itemsize
+        report = Streaming((), windowed, fallback=str(reason), answer_share=1.0, state_bytes=window_bytes)
+        return _Streams(partial(WindowStream, signature, self._runner), report)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -1,25 +1,19 @@
 """One symbol's ticks, and the signal for each."""
 
 from abc import ABC, abstractmethod
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from ticktrim.arrays import as_numbers
 from ticktrim.engine.checks import from_bytes, to_bytes
+from ticktrim.engine.kernels.tables import Progress
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.signature import Signature
 
+__all__ = ["SLICE_US", "Progress", "Stream", "WindowStream"]
+
 SLICE_US = 20.0  # how long one piece of catch-up may keep the next tick waiting
-
-
-class Progress(IntEnum):
-    """How far a stream's catch-up has come. The numbers are public: callers may compare with them."""
-
-    DONE = -1  # no work is left
-    NOT_READY = 0  # the next push would have to do some of the work that is left
-    READY = 1  # work is left, but only later answers need it
 
 
 class Stream(ABC):
@@ -54,40 +48,43 @@ class Stream(ABC):
         """How many ticks still have work left over."""
 
     @abstractmethod
-    def _restart(self, seen: int) -> None:
-        """Forgets all but the first `seen` rows of the ring."""
+    def reset(self) -> None:
+        """Empties the window."""
+
+    @abstractmethod
+    def _start_from(self, rows: np.ndarray) -> None:
+        """`prime` with at most T checked rows."""
 
     def prepare(self) -> None:
         """Does all the between-tick work now, so that the next push is quickest."""
         self.work(float("inf"))
 
     def answer_only(self) -> None:
-        """Drops all left-over work from now on. The signals may then be wrong, but cost what real ones do."""
+        """Drops all catch-up until the next reset. The signals may then be wrong, but cost what real ones do."""
         self.prepare()
-
-    def reset(self) -> None:
-        self._restart(0)
 
     def ticks(self) -> np.ndarray:
         """A copy of the last T ticks, or of all if there are fewer, oldest first."""
-        seen, window = self.seen, len(self._ring)
-        return np.concatenate((self._ring[seen % window : min(seen, window)], self._ring[: seen % window]))
+        filled = self._ring[: self.seen]
+        next_row = self.seen % len(self._ring)
+        return np.concatenate((filled[next_row:], filled[:next_row]))
 
     def prime(self, ticks: Any) -> None:
         """Starts again from this history, (n, features), and leaves the work on it for later.
 
         Bad history changes nothing.
         """
-        rows = as_numbers(ticks, self._ring.dtype, (None, self._ring.shape[1]), "the history")[-len(self._ring) :]
-        self._ring[: len(rows)] = rows
-        self._restart(len(rows))
+        window, features = self._ring.shape
+        rows = as_numbers(ticks, self._ring.dtype, (None, features), "the history")
+        self._start_from(rows[-window:])
 
 
 class WindowStream(Stream):
     """For a model that has no per-tick step: every answer is a window call."""
 
     def __init__(self, signature: Signature, runner: WindowRunner) -> None:
-        self._runner, self._seen = runner, 0
+        self._runner = runner
+        self._seen = 0
         self._ring = np.zeros((signature.window, signature.features), signature.dtype)
 
     @property
@@ -107,5 +104,9 @@ class WindowStream(Stream):
     def behind(self) -> int:
         return 0
 
-    def _restart(self, seen: int) -> None:
-        self._seen = seen
+    def reset(self) -> None:
+        self._seen = 0
+
+    def _start_from(self, rows: np.ndarray) -> None:
+        self._ring[: len(rows)] = rows
+        self._seen = len(rows)

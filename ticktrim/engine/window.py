@@ -13,15 +13,17 @@ from ticktrim.engine.checks import SignalError, from_bytes, surely_finite, to_by
 from ticktrim.graph.session import ERRORS, session
 from ticktrim.graph.signature import Signature
 
+_QUOTED_CHARACTERS = 200  # from the end of onnxruntime's message, where it gives the cause
+
 
 class BoundSession:
-    """Reads the `inputs` arrays in place. Hold `lock` from filling them until `signal()` returns."""
+    """A session that reads the `inputs` arrays in place. Hold `lock` from filling them until `signal()` returns."""
 
     def __init__(self, model: bytes, inputs: Mapping[str, np.ndarray], output: str, shape: tuple[int, ...]) -> None:
         self.lock = threading.Lock()
         self._session = session(model)
         result = np.zeros_like(self._session.run([output], inputs)[0])
-        self._signal = result.reshape(-1)[: math.prod(shape)].reshape(shape)
+        self._signal = result.reshape(-1)[: math.prod(shape)].reshape(shape)  # the first of the batch
         self._binding = self._session.io_binding()
         self._arrays = inputs  # the binding holds addresses, not references
         for name, array in inputs.items():
@@ -32,7 +34,8 @@ class BoundSession:
         try:
             self._session.run_with_iobinding(self._binding)
         except (RuntimeError, *ERRORS) as error:  # an index out of range, say, that the model took from a tick
-            raise SignalError(f"the model failed on this window: {' '.join(str(error).split())[-200:]}") from None
+            cause = " ".join(str(error).split())[-_QUOTED_CHARACTERS:]
+            raise SignalError(f"the model failed on this window: {cause}") from None
 
     def signal(self) -> np.ndarray:
         self.run()
@@ -42,17 +45,20 @@ class BoundSession:
 
 
 class WindowRunner(BoundSession):
-    """The model as it was given. One with a fixed batch of several gets the window in each of its rows."""
+    """Runs the model as it was given. If its batch is fixed at several windows, each is a copy of the one."""
 
     def __init__(self, model: bytes, signature: Signature) -> None:
         batch = signature.batch if isinstance(signature.batch, int) else 1
-        given = signature.arrange(np.zeros((batch, signature.window, signature.features), signature.dtype)).copy()
-        super().__init__(model, {signature.input_name: given}, signature.output_name, signature.signal_shape)
-        self._windows = signature.arrange(given) if given.ndim == 3 else given[:, 0]
         self._shape = (signature.window, signature.features)
-        is_direct = batch == 1 and self._windows.flags.c_contiguous and self._signal.dtype == np.float32
-        self._direct = (given.nbytes, given.itemsize) if is_direct else None  # bytes that need no conversion
-        self._inbox, self._outbox = given.reshape(-1).view(np.uint8).data, self._signal.reshape(-1).data
+        given = signature.arrange(np.zeros((batch, *self._shape), signature.dtype)).copy()  # in the model's layout
+        super().__init__(model, {signature.input_name: given}, signature.output_name, signature.signal_shape)
+        self._windows = signature.arrange(given) if given.ndim == 3 else given[:, 0]  # as (batch, T, features)
+
+        # Where neither window nor signal needs converting, `predict_bytes` copies bytes without numpy.
+        self._is_direct = batch == 1 and self._windows.flags.c_contiguous and self._signal.dtype == np.float32
+        self._itemsize = given.itemsize
+        self._window_bytes = given.reshape(-1).view(np.uint8).data
+        self._signal_bytes = self._signal.reshape(-1).data
 
     def predict(self, window: Any) -> np.ndarray:
         numbers = as_numbers(window, self._windows.dtype, self._shape, "the window")
@@ -62,11 +68,12 @@ class WindowRunner(BoundSession):
 
     def predict_bytes(self, window: bytes, doubles: bool) -> bytes:
         itemsize = 8 if doubles else 4
-        if (len(window), itemsize) == self._direct and surely_finite(window, itemsize):
+        fits = self._is_direct and itemsize == self._itemsize and len(window) == len(self._window_bytes)
+        if fits and surely_finite(window, itemsize):
             with self.lock:
-                self._inbox[:] = window
+                self._window_bytes[:] = window
                 self.run()
-                signal = self._outbox.tobytes()
+                signal = self._signal_bytes.tobytes()
             if surely_finite(signal, 4):
                 return signal
         return to_bytes(self.predict(from_bytes(window, doubles, self._shape, "the window")))

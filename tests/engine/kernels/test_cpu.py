@@ -12,13 +12,13 @@ ROOT = Path(__file__).parents[3]
 
 EXERCISE = """
 from tests.engine import networks
-from ticktrim.engine.kernels.step import step
+from ticktrim.engine.kernels.passes import RUN_PASS, run_pass
 if COMPILE:
-    step.compile("int64(int64, int64)")  # past the cache, which keeps no assembly
+    run_pass.compile(RUN_PASS.sig)  # past the cache, which keeps no assembly
 for seed in range(25):
     networks.assert_same_signals(networks.random_network(seed))
 networks.assert_same_int8_signals(networks.quantized(networks.deeplob_like(), "static"))
-print(step.inspect_asm(step.signatures[0]) if COMPILE else len(step.stats.cache_misses))
+print(run_pass.inspect_asm(run_pass.signatures[0]) if COMPILE else len(run_pass.stats.cache_misses))
 """
 
 READ_ONLY = """

@@ -28,7 +28,7 @@ FUNCTIONS = {
 
 
 def stream_of(draft):
-    return Model(b"", "functions", draft.network(), check=False).stream()
+    return Model(draft.network(), "functions", check=False).stream()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,18 +1,18 @@
-"""How much the planner computes and keeps. That its results are right is tested in test_streaming.py."""
+"""How much the planner computes and keeps. That its results are right is tested in test_compile.py."""
 
 import pytest
 
 from tests.engine.networks import Draft, assert_same_signals
 from ticktrim.engine.model import Model
-from ticktrim.engine.planner import plan as planning
+from ticktrim.engine.planner import layout
 from ticktrim.engine.planner.rules import Derivation
 from ticktrim.graph import layers as L
 from ticktrim.graph.emit import emit
 
 
-def plan_of(draft):
+def program_of(draft):
     network = draft.network()
-    return planning.make_plan(network, [network.output])
+    return layout.make_program(network, [network.output])
 
 
 def test_an_answer_multiplies_only_the_newest_tap_of_each_convolution():
@@ -20,7 +20,7 @@ def test_an_answer_multiplies_only_the_newest_tap_of_each_convolution():
     for dilation in (1, 2, 4):
         draft.conv(32, L.Span(3, dilation=dilation, before=2 * dilation))
     draft.last()
-    assert plan_of(draft).answer_products == 20 * 32 + 2 * 32 * 32
+    assert program_of(draft).answer_products == 20 * 32 + 2 * 32 * 32
 
 
 def test_an_answer_multiplies_no_recurrent_weight():
@@ -28,7 +28,7 @@ def test_an_answer_multiplies_no_recurrent_weight():
     draft.recurrent("lstm", 10)
     draft.recurrent("gru", 7, linear_before_reset=True)
     draft.last()
-    assert plan_of(draft).answer_products == 20 * 40 + 10 * 21
+    assert program_of(draft).answer_products == 20 * 40 + 10 * 21
 
 
 def test_only_columns_that_touch_padding_are_series_of_their_own():
@@ -54,19 +54,19 @@ def test_a_recurrent_models_state_grows_no_faster_than_its_window(head):
             draft.add(L.Pool, "mean", L.Span(window)) if head == "mean" else draft.conv(8, L.Span(window))
         return draft
 
-    assert plan_of(draft_of(400)).state_bytes <= 10.5 * plan_of(draft_of(40)).state_bytes
+    assert program_of(draft_of(400)).state_bytes <= 10.5 * program_of(draft_of(40)).state_bytes
     assert_same_signals(draft_of(40).network())
 
 
 def test_a_large_flattened_layer_is_summed_in_pieces():
     draft = Draft(40, 30)
     draft.conv(400, L.Span(40))
-    assert plan_of(draft).levels == 1 + 4  # 39 taps of 48 KB, ten to a piece
+    assert program_of(draft).header["levels"] == 1 + 4  # 39 taps of 48 KB, ten to a piece
     assert_same_signals(draft.network())
 
 
 def test_a_state_out_of_all_proportion_falls_back_to_the_window(monkeypatch):
-    monkeypatch.setattr(planning, "MAX_STATE_BYTES", 10_000)
+    monkeypatch.setattr(layout, "MAX_STATE_BYTES", 10_000)
     draft = Draft(50, 4)
     draft.recurrent("lstm", 16)
     assert "per symbol" in Model(emit(draft.network()), "wide").streaming.fallback

@@ -1,1 +1,1 @@
-"""The compiled step: one numba function, the same for every model, that walks a plan's tables."""
+"""The compiled step: a few numba functions, the same for every model, that walk a program's tables."""

@@ -13,16 +13,20 @@ from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
+import llvmlite.binding
 import numba
 from numba.core import caching, config
 from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
+
+from ticktrim.engine.kernels.tables import EPILOGUE_FUNCTIONS
 
 _HERE = Path(__file__).parent
 _IN_PACKAGE = _HERE / "__pycache__"
 
 
 def _folders() -> list[Path]:
+    """Where a cache may be, in the order of preference."""
     chosen = [Path(config.CACHE_DIR).absolute() / "ticktrim"] if config.CACHE_DIR else []  # type: ignore[attr-defined]
     # A user without a home would get a folder named ~ in the working directory.
     personal = Path(user_cache_dir("numba", appauthor=False)) / "ticktrim"
@@ -32,17 +36,28 @@ def _folders() -> list[Path]:
 def _is_trusted(folder: Path) -> bool:
     """A cache holds machine code, so a folder that a stranger made or can write, as under /tmp, is never used."""
     status = folder.lstat()
-    return folder == _IN_PACKAGE or (status.st_uid in (0, os.geteuid()) and not status.st_mode & stat.S_IWOTH)
+    is_ours_or_roots = status.st_uid in (0, os.geteuid())
+    anyone_can_write = status.st_mode & stat.S_IWOTH
+    return folder == _IN_PACKAGE or (is_ours_or_roots and not anyone_can_write)
 
 
-def _build_name(dispatcher: Any) -> str:
-    """Each build has files of its own: unlike machines that write one index at once could get each other's code."""
+def _build_name(dispatcher: Any, signature: Any) -> str:
+    """A hash of all that decides the machine code. It names the cache's files.
+
+    numba would list all builds in one index, and two kinds of machine that wrote it at once could get each
+    other's code.
+    """
     files = sorted({*_HERE.glob("*.py"), Path(dispatcher.py_func.__code__.co_filename)})
-    target = repr((numba.__version__, dispatcher.targetctx.codegen().magic_tuple()))
-    return hashlib.sha256(b"".join([target.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
+    cpu = dispatcher.targetctx.codegen().magic_tuple()
+    options = sorted(dispatcher.targetoptions.items())
+    # The list of activations comes from the layers, which are in none of those files.
+    settings = repr((numba.__version__, cpu, options, str(signature), EPILOGUE_FUNCTIONS))
+    return hashlib.sha256(b"".join([settings.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
 
 
 def _cache_in(folder: Path, function: Callable[..., Any], build: str) -> Any:
+    """numba's cache for one function, in this folder and under this name."""
+
     class Locator(caching.InTreeCacheLocator):
         @classmethod
         def from_function(cls, function: Callable[..., Any], file: str) -> "Locator":
@@ -73,7 +88,7 @@ def _cache_in(folder: Path, function: Callable[..., Any], build: str) -> Any:
 
 def compiled(dispatcher: Any, signature: Any) -> Callable[..., int]:
     """The function's entry point: from the first cache that holds it, or compiled and kept where possible."""
-    build = _build_name(dispatcher)
+    build = _build_name(dispatcher, signature)
     caches = {folder: _cache_in(folder, dispatcher.py_func, build) for folder in _folders()}
     with numba.core.compiler_lock.global_compiler_lock:
         for folder, cache in caches.items():
@@ -90,3 +105,11 @@ def compiled(dispatcher: Any, signature: Any) -> Callable[..., int]:
                     cache.save_overload(signature, dispatcher.overloads[signature.args])
                     break
     return entry_point
+
+
+def define_symbol(symbol: numba.types.ExternalFunction, dispatcher: Any) -> None:
+    """Makes the function, with C's calling convention, the target of `symbol` in all code that is loaded later."""
+    compiled(dispatcher, symbol.sig)
+    result = dispatcher.overloads[symbol.sig.args]
+    address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+    llvmlite.binding.add_symbol(symbol.symbol, address)

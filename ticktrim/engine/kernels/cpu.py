@@ -10,8 +10,10 @@ X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
 AVX512 = "+avx512f" in _flags
 VNNI = "+avx512vnni" in _flags
 
-# A product's tile of sums must fit the registers: at most this many rows, vectors across, and both.
-TILE_ROWS, TILE_VECTORS, TILE_SUMS = (6, 5, 25) if AVX512 else (6, 2, 6)
+# The limits of a product's tile, whose sums must fit the registers.
+TILE_ROWS = 6
+TILE_VECTORS = 5 if AVX512 else 2  # across
+TILE_SUMS = 25 if AVX512 else 6  # rows × vectors
 
 # Rough figures, which only size slices and choose what to keep in a core's own cache.
 PRODUCTS_PER_NS = 100 if AVX512 else 40

@@ -6,11 +6,16 @@ from collections.abc import Callable, Sequence
 from ticktrim.engine.kernels.simd import DOUBLES, FLOATS, WORDS, Value
 
 _ROUNDER = 1.5 * 2**23  # adding this leaves a float32's nearest integer in its low bits
-_LN2_HIGH = 355 / 512  # few enough bits that its multiples are exact
+_LN2_HIGH = 355 / 512  # ln 2 in so few bits that its multiples are exact
+_EXPONENT_BIAS = 127
+_MANTISSA_BITS = 23
+_TANH_SATURATES = 10.0  # from here on, tanh rounds to 1
+
+MOST_PARAMETERS = 3  # of a function in `ELEMENTWISE`
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Lowest power first."""
+    """Σ coefficients[k] × xᵏ."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.times_plus(x, coefficient)
@@ -19,12 +24,15 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """(2ⁿ, p) with eˣ = 2ⁿ × (1 + p), for x from −88, where 2ⁿ is 0, to 89, where it is infinite."""
-    shifted = x.times_plus(1 / math.log(2), _ROUNDER + 127)
-    n = shifted - (_ROUNDER + 127)
-    rest = n.times_plus(_LN2_HIGH - math.log(2), n.times_plus(-_LN2_HIGH, x))
-    power = (shifted.convert("bitcast", WORDS) << 23).convert("bitcast", FLOATS)
-    series = _polynomial(rest, [1 / math.factorial(k) for k in range(2, 8)])
-    return power, (rest * rest).times_plus(series, rest)
+    # n = round(x / ln 2). The low bits of `shifted` hold it with the bias, which is the exponent field of 2ⁿ.
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER + _EXPONENT_BIAS)
+    n = shifted - (_ROUNDER + _EXPONENT_BIAS)
+    power = (shifted.convert("bitcast", WORDS) << _MANTISSA_BITS).convert("bitcast", FLOATS)
+    # r = x − n × ln 2, in two steps so as to lose no digits.
+    r = n.times_plus(_LN2_HIGH - math.log(2), n.times_plus(-_LN2_HIGH, x))
+    # p = eʳ − 1 = r + r² × (1/2! + r/3! + ... + r⁵/7!)
+    higher_terms = _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)])
+    return power, (r * r).times_plus(higher_terms, r)
 
 
 def exp(x: Value) -> Value:
@@ -41,10 +49,10 @@ def sigmoid(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     if x.type == DOUBLES:
         return x.apply("tanh")
-    # From e²ˣ − 1 without the subtraction, so that small values keep their digits.
-    power, part = _exp_parts((x + x).at_least(-20.0).at_most(20.0))
-    grown = power.times_plus(part, power - 1.0)
-    return grown / (grown + 2.0)
+    # tanh x = m / (m + 2), with m = e²ˣ − 1 = 2ⁿ × p + (2ⁿ − 1). In that form small values keep their digits.
+    power, part = _exp_parts((x + x).at_least(-2 * _TANH_SATURATES).at_most(2 * _TANH_SATURATES))
+    m = power.times_plus(part, power - 1.0)
+    return m / (m + 2.0)
 
 
 def erf(x: Value) -> Value:
@@ -55,10 +63,11 @@ def erf(x: Value) -> Value:
 
 
 def _gelu_tanh(x: Value) -> Value:
+    """x/2 × (1 + tanh u) = x × sigmoid(2u), for u = √(2/π) × (x + 0.044715 x³)."""
     return x * sigmoid(x * (x * x).times_plus(0.044715, 1.0) * math.sqrt(8 / math.pi))
 
 
-# Each takes a vector and up to three parameters.
+# Each takes a vector and `MOST_PARAMETERS` numbers, of which it uses the first few or none.
 ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "relu": lambda x, *_: x.at_least(0.0),
     "leaky_relu": lambda x, slope, *_: (x < 0.0).where(x * slope, x),
@@ -84,6 +93,7 @@ PAIRWISE: dict[str, Callable[[Value, Value], Value]] = {
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / b,
+    # A NaN on either side must stay one, and only a NaN differs from itself.
     "min": lambda a, b: b.differs(b).where(b, a.at_most(b)),
     "max": lambda a, b: b.differs(b).where(b, a.at_least(b)),
 }

@@ -1,130 +1,154 @@
-"""Matrix products, in tiles of rows by vectors whose sums stay in registers.
+"""Matrix products: output = first + Σ segment × weights, for (inner,) segments and (inner, channels) weights.
 
+The output is computed in tiles, a few rows high and a few vectors wide, whose sums stay in registers.
 Weights lie in panels one tile wide, so that a tile reads them front to back and the next tile finds them in
-cache. Every output adds its terms in the same order in a tile of any shape: results do not depend on how
+cache. Every output adds its terms in the same order in a tile of any shape, so results do not depend on how
 rows were batched.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from llvmlite import ir
 
+from ticktrim.engine.kernels.call import Call, Row, op_kernel
 from ticktrim.engine.kernels.cpu import TILE_ROWS, TILE_SUMS, TILE_VECTORS, VNNI
-from ticktrim.engine.kernels.simd import FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
-from ticktrim.engine.kernels.tables import QUANTIZED_HEADER, VECTOR_BYTES
+from ticktrim.engine.kernels.simd import FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable
+from ticktrim.engine.kernels.tables import LANES, NONZERO, QUANTIZED, VECTOR_BYTES, ceil_div, offset_of
 
 
-def _panels(code: Code, channels: Value) -> Iterator[tuple[Value, range]]:
-    """Each panel's offset in a row, and its vectors' offsets from there."""
-    for start, size in code.shares((channels + 15) // 16, TILE_VECTORS):
-        for vectors in code.cases(size - 1, range(1, TILE_VECTORS + 1)):
-            yield start * VECTOR_BYTES, range(0, vectors * VECTOR_BYTES, VECTOR_BYTES)
+@dataclass(frozen=True)
+class _Panel:
+    """The weights of a few adjacent vectors of output channels: (weight_rows, vectors × LANES)."""
+
+    left: Value  # the offset of those channels in an output row
+    weights: Value
+    vectors: range  # the offset of each vector within the panel's width
+
+    def weight_row(self, index: Value) -> Value:
+        return self.weights + index * self.vectors.stop
+
+    def load(self, kind: ir.Type, address: Value) -> list[Value]:
+        return [address.code.load(kind, address, at) for at in self.vectors]
+
+    def start_sums(self, row: Row) -> list[Variable]:
+        return [Variable(first) for first in self.load(FLOATS, row.first() + self.left)]
+
+    def store_sums(self, row: Row, sums: list[Variable]) -> None:
+        output = row.output() + self.left
+        for at, total in zip(self.vectors, sums, strict=True):
+            output.code.store(total.get(), output, at)
 
 
-def _tiles(code: Code, rows: Value, count: Value, slots: Value, across: range) -> Iterator[list[Value]]:
-    """Where the addresses of each row of a tile are."""
-    most = min(TILE_ROWS, TILE_SUMS // len(across))
-    for start, size in code.shares(count, most):
+def _panels(code: Code, call: Call) -> Iterator[_Panel]:
+    """Generates a loop over the panels, with a body for each width."""
+    for start, size in code.shares(ceil_div(call.channels, LANES), TILE_VECTORS):
+        for width in code.cases(size - 1, range(1, TILE_VECTORS + 1)):
+            left = start * VECTOR_BYTES
+            yield _Panel(left, call.weights + left * call.weight_rows, range(0, width * VECTOR_BYTES, VECTOR_BYTES))
+
+
+def _tiles(code: Code, call: Call, panel: _Panel) -> Iterator[list[Row]]:
+    """Generates a loop over a panel's tiles, with a body for each height."""
+    most = min(TILE_ROWS, TILE_SUMS // len(panel.vectors))
+    for start, size in code.shares(call.row_count, most):
         for height in code.cases(size - 1, range(1, most + 1)):
-            yield [rows + (start + row) * slots * 8 for row in range(height)]
+            yield [call.row(start + index) for index in range(height)]
 
 
-def _start(code: Code, row: Value, left: Value, across: range) -> list[Variable]:
-    return [Variable(code.load(FLOATS, code.load(INT, row, 8) + left, at)) for at in across]
-
-
-def _store(code: Code, row: Value, left: Value, across: range, sums: list[Variable]) -> None:
-    out = code.load(INT, row) + left
-    for at, total in zip(across, sums, strict=True):
-        code.store(total.get(), out, at)
-
-
-@kernel
-def product(
-    code: Code, rows: Value, count: Value, slots: Value, channels: Value, inner: Value, segments: Value,
-    weights: Value, weight_rows: Value,
-) -> None:  # fmt: skip
-    for left, across in _panels(code, channels):
-        for tile in _tiles(code, rows, count, slots, across):
-            sums = [_start(code, row, left, across) for row in tile]
-            for segment in code.range((slots - 2) * 8, 8):
-                sources = [code.load(INT, row, segment + 16) for row in tile]
-                block = weights + left * weight_rows + code.load(INT, segments, segment) * inner * across.stop
-                for k in code.range(inner):
-                    factors = [code.load(FLOATS, block, k * across.stop + at) for at in across]
+@op_kernel
+def product(code: Code, call: Call) -> None:
+    for panel in _panels(code, call):
+        for tile in _tiles(code, call, panel):
+            sums = [panel.start_sums(row) for row in tile]
+            for segment in call.each_segment():
+                sources = [row.segment(segment) for row in tile]
+                first_row = call.weight_block(segment) * call.inner
+                for k in code.range(call.inner):
+                    factors = panel.load(FLOATS, panel.weight_row(first_row + k))
                     for source, row_sums in zip(sources, sums, strict=True):
                         x = code.value(FLOATS, code.load(FLOAT, source, k * 4))
                         for factor, total in zip(factors, row_sums, strict=True):
                             total.set(x.times_plus(factor, total.get()))
             for row, row_sums in zip(tile, sums, strict=True):
-                _store(code, row, left, across, row_sums)
+                panel.store_sums(row, row_sums)
 
 
-@kernel
-def sparse_product(
-    code: Code, row: Value, slots: Value, channels: Value, inner: Value, segments: Value, weights: Value,
-    weight_rows: Value, nonzeros: Value,
-) -> None:  # fmt: skip
+@op_kernel
+def sparse_product(code: Code, call: Call) -> None:
     """`product` for one row that follows a ReLU. Its time goes on fetching weights, and a zero needs none."""
-    size = Variable(code.value(INT, 0))
-    for segment in code.range((slots - 2) * 8, 8):
-        source, first = code.load(INT, row, segment + 16), code.load(INT, segments, segment) * inner
-        for k in code.range(inner):
-            x = code.load(FLOAT, source, k * 4)
-            code.store(x, nonzeros, size.get())
-            code.store((first + k).convert("trunc", WORD), nonzeros, size.get() + 4)
-            size.set(size.get() + x.differs(0.0).convert("zext", INT) * 8)
-    for left, across in _panels(code, channels):
-        sums = _start(code, row, left, across)
-        for entry in code.range(size.get(), 8):
-            x = code.value(FLOATS, code.load(FLOAT, nonzeros, entry))
-            offset = code.load(WORD, nonzeros, entry + 4).convert("zext", INT) * across.stop
-            for at, total in zip(across, sums, strict=True):
-                factor = code.load(FLOATS, weights + left * weight_rows, offset + at)
+    row = call.row(0)
+    count = _list_nonzeros(code, call, row)
+    for panel in _panels(code, call):
+        sums = panel.start_sums(row)
+        for index in code.range(count):
+            entry = call.nonzeros + index * NONZERO.itemsize
+            x = code.value(FLOATS, code.load(FLOAT, entry, offset_of(NONZERO, "value")))
+            factors = panel.load(FLOATS, panel.weight_row(code.field(NONZERO, entry, "weight_row")))
+            for factor, total in zip(factors, sums, strict=True):
                 total.set(x.times_plus(factor, total.get()))
-        _store(code, row, left, across, sums)
+        panel.store_sums(row, sums)
 
 
-def _add_products(total: Value, unsigned: Value, signed: Value) -> Value:
+def _list_nonzeros(code: Code, call: Call, row: Row) -> Value:
+    """Lists the row's inputs that are not zero, and counts them. To avoid a branch, a zero is overwritten."""
+    count = Variable(code.value(INT, 0))
+    for segment in call.each_segment():
+        source = row.segment(segment)
+        first_row = call.weight_block(segment) * call.inner
+        for k in code.range(call.inner):
+            x = code.load(FLOAT, source, k * 4)
+            entry = count.get() * NONZERO.itemsize
+            code.store(x, call.nonzeros, entry + offset_of(NONZERO, "value"))
+            code.store((first_row + k).convert("trunc", WORD), call.nonzeros, entry + offset_of(NONZERO, "weight_row"))
+            count.set(count.get() + x.differs(0.0).convert("zext", INT))
+    return count.get()
+
+
+def _add_byte_products(total: Value, unsigned: Value, signed: Value) -> Value:
     """Adds to each 32-bit lane the four products of its unsigned and its signed bytes, exactly."""
     if VNNI:
         return total.code.call("llvm.x86.avx512.vpdpbusd.512", WORDS, total, unsigned, signed)
-    halves, wide = ir.VectorType(ir.IntType(16), 32), ir.VectorType(WORD, 32)
-    x, w = unsigned.convert("bitcast", halves), signed.convert("bitcast", halves)
-    for left, right in ((x & 255, w << 8 >> 8), (x >> 8 & 255, w >> 8)):
-        products = left.convert("sext", wide) * right.convert("sext", wide)  # with the next line, vpmaddwd
-        total = total + (products.shuffle(range(0, 32, 2)) + products.shuffle(range(1, 32, 2)))
+    count = 2 * LANES
+    x = unsigned.convert("bitcast", ir.VectorType(ir.IntType(16), count))
+    w = signed.convert("bitcast", x.type)
+    low_bytes = (x & 255, w << 8 >> 8)
+    high_bytes = (x >> 8 & 255, w >> 8)
+    wide = ir.VectorType(WORD, count)
+    for left, right in (low_bytes, high_bytes):
+        # On x86, LLVM makes one vpmaddwd of this multiplication and the sum of neighbours.
+        products = left.convert("sext", wide) * right.convert("sext", wide)
+        total = total + (products.shuffle(range(0, count, 2)) + products.shuffle(range(1, count, 2)))
     return total
 
 
-@kernel
-def int8_product(
-    code: Code, rows: Value, count: Value, slots: Value, channels: Value, inner: Value, segments: Value,
-    weights: Value, weight_rows: Value, scales: Value,
-) -> None:  # fmt: skip
-    """A segment's weights are their negated sums, for the zero point, and then groups of four inputs."""
-    groups = (inner + 3) // 4
-    for left, across in _panels(code, channels):
-        for tile in _tiles(code, rows, count, slots, across):
+@op_kernel
+def int8_product(code: Code, call: Call) -> None:
+    """output = first + Σ over segments of (zero × −Σₖ w[k] + Σₖ x[k] × w[k]) × the segment's scale × `scales`.
+
+    A segment's weights are one row of −Σₖ w[k], and then one row for each group of four inputs.
+    """
+    groups = ceil_div(call.inner, 4)
+    for panel in _panels(code, call):
+        for tile in _tiles(code, call, panel):
             for row in tile:
-                _store(code, row, left, across, _start(code, row, left, across))
-            for segment in code.range((slots - 2) * 8, 8):
-                sources = [code.load(INT, row, segment + 16) for row in tile]
-                first = code.load(INT, segments, segment) * (groups + 1)
-                block = weights + left * weight_rows + first * across.stop
-                sums = [
-                    [Variable(code.load(WORDS, block, at) * code.load(WORD, source, 4)) for at in across]
-                    for source in sources
-                ]
+                panel.store_sums(row, panel.start_sums(row))
+            for segment in call.each_segment():
+                sources = [row.segment(segment) for row in tile]
+                first_row = call.weight_block(segment) * (groups + 1)
+                negated_sums = panel.load(WORDS, panel.weight_row(first_row))
+                zeros = [code.load(WORD, source, offset_of(QUANTIZED, "zero")) for source in sources]
+                sums = [[Variable(negated * zero) for negated in negated_sums] for zero in zeros]
                 for k in code.range(groups):
-                    factors = [code.load(WORDS, block, (k + 1) * across.stop + at) for at in across]
+                    factors = panel.load(WORDS, panel.weight_row(first_row + 1 + k))
                     for source, row_sums in zip(sources, sums, strict=True):
-                        x = code.value(WORDS, code.load(WORD, source, k * 4 + QUANTIZED_HEADER))
+                        x = code.value(WORDS, code.load(WORD, source, k * 4 + QUANTIZED.itemsize))
                         for factor, total in zip(factors, row_sums, strict=True):
-                            total.set(_add_products(total.get(), x, factor))
+                            total.set(_add_byte_products(total.get(), x, factor))
                 for row, source, row_sums in zip(tile, sources, sums, strict=True):
-                    out, scale = code.load(INT, row) + left, code.load(FLOAT, source)
-                    for at, total in zip(across, row_sums, strict=True):
-                        unit = code.load(FLOATS, scales + left, at) * scale
+                    output = row.output() + panel.left
+                    input_scale = code.load(FLOAT, source, offset_of(QUANTIZED, "scale"))
+                    for at, total in zip(panel.vectors, row_sums, strict=True):
+                        scale = code.load(FLOATS, call.scales + panel.left, at) * input_scale
                         real = total.get().convert("sitofp", FLOATS)
-                        code.store(real.times_plus(unit, code.load(FLOATS, out, at)), out, at)
+                        code.store(real.times_plus(scale, code.load(FLOATS, output, at)), output, at)

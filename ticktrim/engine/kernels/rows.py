@@ -6,220 +6,287 @@ from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
-from ticktrim.engine.kernels.functions import ELEMENTWISE, PAIRWISE, exp, sigmoid, tanh
+from ticktrim.engine.kernels.call import Call, Row, op_kernel
+from ticktrim.engine.kernels.functions import ELEMENTWISE, MOST_PARAMETERS, PAIRWISE, exp, sigmoid, tanh
 from ticktrim.engine.kernels.simd import BYTE, DOUBLES, FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
 from ticktrim.engine.kernels.tables import (
+    ACCUMULATIONS,
     CELLS,
-    FINISHES,
-    FOLDS,
-    QUANTIZED_HEADER,
+    EPILOGUE,
+    EPILOGUE_FUNCTIONS,
+    GRID,
+    JOIN_TARGET,
+    LANES,
+    QUANTIZATIONS,
+    QUANTIZED,
     VECTOR_BYTES,
+    offset_of,
     whole_vectors,
 )
 
-
-def _addresses(code: Code, rows: Value, count: Value, slots: Value) -> Iterator[Callable[..., Value]]:
-    """For each row, a function from a slot to its address."""
-    for start in code.range(count * slots * 8, slots * 8):
-        yield lambda slot, row=rows + start: code.load(INT, row, slot * 8)
+_HALF_FLOATS = ir.VectorType(FLOAT, DOUBLES.count)
 
 
-def _precisions(code: Code, double: Value) -> Iterator[tuple[ir.VectorType, int]]:
-    return code.cases(double, [(FLOATS, 4), (DOUBLES, 8)])
+def _precisions(code: Code, is_float64: Value) -> Iterator[tuple[ir.VectorType, int]]:
+    """Generates a body for float32 and one for float64, each with its vector type and its bytes per number."""
+    return code.cases(is_float64, [(FLOATS, 4), (DOUBLES, 8)])
 
 
 def _reduce(
-    code: Code,
     kind: ir.VectorType,
     row: Value,
     size: Value,
-    how: Callable[..., Value],
-    start: float,
-    term: Callable[..., Value],
+    combine: Callable[[Value, Value], Value] = operator.add,
+    start: float = 0.0,
+    term: Callable[[Value], Value] = lambda x: x,
 ) -> Value:
-    """`term` of every channel of a row, combined, in every lane."""
+    """Σ term(x) over the first `size` bytes of a row, or another way to combine them. Every lane holds the result."""
+    code = row.code
     total = Variable(code.value(kind, start))
     for at in code.range(size, VECTOR_BYTES):
         terms = code.lanes_before(kind, size - at).where(term(code.load(kind, row, at)), start)
-        total.set(how(total.get(), terms))
-    return total.get().across(how)
+        total.set(combine(total.get(), terms))
+    return total.get().across(combine)
 
 
-@kernel
-def fold(
-    code: Code, rows: Value, count: Value, slots: Value, variant: Value, double: Value, channels: Value,
-    inner: Value, segments: Value, weights: Value,
-) -> None:  # fmt: skip
-    """Copies, arithmetic between values, pooling, depthwise convolutions and the rare float64 product."""
-    for kind, itemsize in _precisions(code, double):
-        pitch = whole_vectors(channels * itemsize)
-        for how in code.cases(variant, FOLDS):
-            for address in _addresses(code, rows, count, slots):
+@op_kernel
+def accumulate(code: Code, call: Call) -> None:
+    """total = first; then for each segment x, one of: total ∘ x, total + w × x ("weighted"), total + x @ W ("matrix").
+
+    This serves copies, arithmetic between values, pooling, depthwise convolutions and the rare float64 product.
+    """
+    for kind, itemsize in _precisions(code, call.is_float64):
+        pitch = whole_vectors(call.channels * itemsize)
+        for how in code.cases(call.variant, ACCUMULATIONS):
+            for row in call.each_row():
                 for at in code.range(pitch, VECTOR_BYTES):
-                    total = Variable(code.load(kind, address(1), at))
-                    for segment in code.range(slots - 2):
-                        source = address(segment + 2)
-                        block = weights + code.load(INT, segments, segment * 8) * inner * pitch + at
+                    total = Variable(code.load(kind, row.first(), at))
+                    for segment in call.each_segment():
+                        source = row.segment(segment)
+                        weights = call.weights + call.weight_block(segment) * call.inner * pitch + at
                         if how == "matrix":
-                            for k in code.range(inner):
+                            for k in code.range(call.inner):
                                 x = code.load(kind.element, source, k * itemsize)
-                                total.set(code.load(kind, block, k * pitch).times_plus(x, total.get()))
+                                total.set(code.load(kind, weights, k * pitch).times_plus(x, total.get()))
                         elif how == "weighted":
-                            total.set(code.load(kind, block).times_plus(code.load(kind, source, at), total.get()))
+                            total.set(code.load(kind, weights).times_plus(code.load(kind, source, at), total.get()))
                         else:
                             total.set(PAIRWISE[how](total.get(), code.load(kind, source, at)))
-                    code.store(total.get(), address(0), at)
+                    code.store(total.get(), row.output(), at)
 
 
-def _finisher(
-    code: Code, name: str, kind: ir.VectorType, row: Value, size: Value, channels: Value, parameters: Value
+@op_kernel
+def epilogue(code: Code, call: Call) -> None:
+    """Applies the op's activations and the like, in place, to the rows that it wrote a moment ago."""
+    for index in code.range(call.epilogue_count):
+        entry = call.epilogue + index * EPILOGUE.itemsize
+        parameters = call.program + code.field(EPILOGUE, entry, "parameters")
+        for kind, itemsize in _precisions(code, call.is_float64):
+            size = call.channels * itemsize
+            for name in code.cases(code.field(EPILOGUE, entry, "function"), EPILOGUE_FUNCTIONS):
+                for row in call.each_row():
+                    output = row.output()
+                    function = _epilogue_function(name, kind, output, call.channels, parameters)
+                    for at in code.range(size, VECTOR_BYTES):
+                        code.store(function(code.load(kind, output, at), at), output, at)
+
+
+def _epilogue_function(
+    name: str, kind: ir.VectorType, row: Value, channels: Value, parameters: Value
 ) -> Callable[[Value, Value], Value]:
-    """The function of a vector and its offset that finishes this row."""
-    numbers = [code.value(kind, code.load(kind.element, parameters, i * 64 // kind.count)) for i in range(3)]
-    if name in ELEMENTWISE:
-        return lambda x, _: ELEMENTWISE[name](x, *numbers)
-    if name == "affine":
-        shifts = parameters + whole_vectors(size)
-        return lambda x, at: x * code.load(kind, parameters, at) + code.load(kind, shifts, at)
-    if name == "normalize":
-        length = channels.convert("sitofp", kind.element)
-        mean = _reduce(code, kind, row, size, operator.add, 0.0, lambda x: x) / length
-        variance = _reduce(code, kind, row, size, operator.add, 0.0, lambda x: (x - mean) * (x - mean)) / length
-        scale = 1.0 / (variance + numbers[0]).apply("sqrt")
-        return lambda x, _: (x - mean) * scale
-    peak = _reduce(code, kind, row, size, Value.at_least, -math.inf, lambda x: x)
-    total = _reduce(code, kind, row, size, operator.add, 0.0, lambda x: exp(x - peak))
-    if name == "softmax":
-        return lambda x, _: exp(x - peak) / total
-    logarithm = total.first().apply("log")
-    return lambda x, _: x - peak - logarithm
+    """Generates whatever needs the whole row, and returns a function of one of its vectors and that one's offset."""
+    code = row.code
+    itemsize = VECTOR_BYTES // kind.count
+    size = channels * itemsize
+    numbers = [code.value(kind, code.load(kind.element, parameters, i * itemsize)) for i in range(MOST_PARAMETERS)]
+    match name:
+        case "affine":  # its parameters are a row of scales and then a row of shifts
+            shifts = parameters + whole_vectors(size)
+            return lambda x, at: x * code.load(kind, parameters, at) + code.load(kind, shifts, at)
+        case "normalize":
+            epsilon = numbers[0]
+            length = channels.convert("sitofp", kind.element)
+            mean = _reduce(kind, row, size) / length
+            variance = _reduce(kind, row, size, term=lambda x: (x - mean) * (x - mean)) / length
+            scale = 1.0 / (variance + epsilon).apply("sqrt")
+            return lambda x, _: (x - mean) * scale
+        case "softmax" | "log_softmax":
+            peak = _reduce(kind, row, size, Value.at_least, -math.inf)
+            total = _reduce(kind, row, size, term=lambda x: exp(x - peak))
+            if name == "softmax":
+                return lambda x, _: exp(x - peak) / total
+            logarithm = total.first().apply("log")
+            return lambda x, _: x - peak - logarithm
+        case _:
+            return lambda x, _: ELEMENTWISE[name](x, *numbers)
 
 
-@kernel
-def finish(
-    code: Code, rows: Value, count: Value, slots: Value, function: Value, double: Value, channels: Value,
-    parameters: Value,
-) -> None:  # fmt: skip
-    """An activation or the like, in place, on rows that were written a moment ago."""
-    for kind, itemsize in _precisions(code, double):
-        size = channels * itemsize
-        for name in code.cases(function, FINISHES):
-            for address in _addresses(code, rows, count, slots):
-                row = address(0)
-                finished = _finisher(code, name, kind, row, size, channels, parameters)
-                for at in code.range(size, VECTOR_BYTES):
-                    code.store(finished(code.load(kind, row, at), at), row, at)
+@op_kernel
+def cell(code: Code, call: Call) -> None:
+    """One recurrent step. The first operand is the input's product, and the segments are:
 
-
-@kernel
-def cell(code: Code, rows: Value, count: Value, slots: Value, variant: Value, units: Value) -> None:
-    """A recurrent step from the input's products, the state's products and the state.
-
-    An LSTM's state is its output and then its memory. A row may overwrite the state that an earlier one read.
+    0. the previous state's product, like the input's a (gates, units) array with the gates in ONNX's order;
+    1. the previous state, which a later row of the same call may overwrite;
+    2. for "gru_after_reset" only, the product of what "gru_reset" wrote.
     """
-    size = units * 4
-    for name in code.cases(variant, CELLS):
-        for address in _addresses(code, rows, count, slots):
-            out, from_input, from_state, state = (address(slot) for slot in range(4))
+    size = call.channels * 4
+    for name in code.cases(call.variant, CELLS):
+        for row in call.each_row():
+            step = _CellStep(row, size)
             for at in code.range(size, VECTOR_BYTES):
-                input_gates, state_gates = {"lstm": (4, 4), "gru": (3, 3)}.get(name, (3, 2))
-                x = [code.load(FLOATS, from_input, size * gate + at) for gate in range(input_gates)]
-                h = [code.load(FLOATS, from_state, size * gate + at) for gate in range(state_gates)]
                 if name == "lstm":
-                    enter, leave, keep = (sigmoid(x[gate] + h[gate]) for gate in range(3))
-                    kept = keep * code.load(FLOATS, state, whole_vectors(size) + at)
-                    memory = enter.times_plus(tanh(x[3] + h[3]), kept)
-                    code.store(memory, out, whole_vectors(size) + at)
-                    code.store(leave * tanh(memory), out, at)
-                    continue
-                keep, reset = (sigmoid(x[gate] + h[gate]) for gate in range(2))
-                previous = code.load(FLOATS, state, at)
-                if name == "gru_reset":
-                    code.store(reset * previous, out, at)
-                    continue
-                fresh = tanh(x[2] + (reset * h[2] if name == "gru" else code.load(FLOATS, address(4), at)))
-                code.store(keep.times_plus(previous - fresh, fresh), out, at)
+                    step.lstm(at)
+                else:
+                    step.gru(at, name)
 
 
-@kernel
-def join(code: Code, rows: Value, count: Value, slots: Value, segments: Value) -> None:
+class _CellStep:
+    """Generates one vector of a cell's new state. x and h are the input's and the previous state's products."""
+
+    def __init__(self, row: Row, size: Value) -> None:
+        self._code = size.code
+        self._row = row
+        self._size = size  # of one gate
+        self._output = row.output()
+        self._x = row.first()
+        self._h = row.segment(0)
+        self._previous = row.segment(1)
+
+    def _gate(self, product: Value, gate: int, at: Value) -> Value:
+        return self._code.load(FLOATS, product, self._size * gate + at)
+
+    def _sum(self, gate: int, at: Value) -> Value:
+        return self._gate(self._x, gate, at) + self._gate(self._h, gate, at)
+
+    def lstm(self, at: Value) -> None:
+        """memory = forget × memory + input × candidate; output = output gate × tanh(memory). It stores both."""
+        code = self._code
+        memory_at = whole_vectors(self._size) + at
+        input_gate, output_gate, forget_gate = (sigmoid(self._sum(gate, at)) for gate in range(3))
+        kept = forget_gate * code.load(FLOATS, self._previous, memory_at)
+        memory = input_gate.times_plus(tanh(self._sum(3, at)), kept)
+        code.store(memory, self._output, memory_at)
+        code.store(output_gate * tanh(memory), self._output, at)
+
+    def gru(self, at: Value, variant: str) -> None:
+        """state = update × previous + (1 − update) × tanh(x₂ + recurrent).
+
+        For "gru", recurrent = reset × h₂. Without ONNX's `linear_before_reset` it is (reset × previous) @ R₂,
+        so that form takes two calls, "gru_reset" and "gru_after_reset", with a product between them.
+        """
+        code = self._code
+        update, reset = (sigmoid(self._sum(gate, at)) for gate in range(2))
+        previous = code.load(FLOATS, self._previous, at)
+        if variant == "gru_reset":
+            code.store(reset * previous, self._output, at)
+            return
+        if variant == "gru":
+            recurrent = reset * self._gate(self._h, 2, at)
+        else:
+            recurrent = code.load(FLOATS, self._row.segment(2), at)
+        candidate = tanh(self._gate(self._x, 2, at) + recurrent)
+        code.store(update.times_plus(previous - candidate, candidate), self._output, at)
+
+
+@op_kernel
+def join(code: Code, call: Call) -> None:
     """Copies each segment to its offset in the output, and not a byte more."""
-    for address in _addresses(code, rows, count, slots):
-        for segment in code.range(slots - 2):
-            source, target = address(segment + 2), address(0) + code.load(INT, segments, segment * 16)
-            size = code.load(INT, segments, segment * 16 + 8)
+    for row in call.each_row():
+        for segment in call.each_segment():
+            entry = call.segments + segment * JOIN_TARGET.itemsize
+            source = row.segment(segment)
+            target = row.output() + code.field(JOIN_TARGET, entry, "offset")
+            size = code.field(JOIN_TARGET, entry, "size")
             for at in code.range(size, VECTOR_BYTES):
                 code.store_first(code.load(WORDS, source, at), size - at, target + at)
 
 
-@kernel
-def gather(code: Code, rows: Value, count: Value, slots: Value, double: Value, channels: Value) -> None:
-    """The first operand holds each channel's offset in the segment."""
-    for kind, itemsize in _precisions(code, double):
-        for address in _addresses(code, rows, count, slots):
-            out, offsets, source = (address(slot) for slot in range(3))
-            for channel in code.range(channels):
+@op_kernel
+def gather(code: Code, call: Call) -> None:
+    """output[c] = the number at offset first[c] in the one segment."""
+    for kind, itemsize in _precisions(code, call.is_float64):
+        for row in call.each_row():
+            output = row.output()
+            offsets = row.first()
+            source = row.segment(0)
+            for channel in code.range(call.channels):
                 offset = code.load(WORD, offsets, channel * 4).convert("zext", INT)
-                code.store(code.load(kind.element, source, offset), out, channel * itemsize)
+                code.store(code.load(kind.element, source, offset), output, channel * itemsize)
 
 
-@kernel
-def cast(code: Code, rows: Value, count: Value, slots: Value, channels: Value) -> None:
-    for address in _addresses(code, rows, count, slots):
-        _narrow(code, address(0), address(1), channels * 4)
+@op_kernel
+def cast(code: Code, call: Call) -> None:
+    for row in call.each_row():
+        output = row.output()
+        source = row.first()
+        for at in code.range(call.channels * 8, VECTOR_BYTES):
+            code.store(code.load(DOUBLES, source, at).convert("fptrunc", _HALF_FLOATS), output, at // 2)
 
 
-def _narrow(code: Code, floats: Value, doubles: Value, size: Value) -> None:
-    for at in code.range(size, VECTOR_BYTES // 2):
-        code.store(code.load(DOUBLES, doubles, at * 2).convert("fptrunc", ir.VectorType(FLOAT, 8)), floats, at)
+@op_kernel
+def quantize(code: Code, call: Call) -> None:
+    """byte = clip(round(x / scale) + zero, 0, 255).
 
-
-@kernel
-def quantize(code: Code, rows: Value, count: Value, slots: Value, dynamic: Value, channels: Value, grid: Value) -> None:
-    """To uint8, on the given grid or on the row's own, so that no row's result depends on another's."""
-    size = channels * 4
-    for is_dynamic in code.cases(dynamic, [False, True]):
-        for address in _addresses(code, rows, count, slots):
-            out, row = address(0), address(1)
-            if is_dynamic:
-                low, high = (
-                    _reduce(code, FLOATS, row, size, how, 0.0, lambda x: x) for how in (Value.at_most, Value.at_least)
-                )
-                scale = (high - low) / 255.0
-                scale = scale.differs(0.0).where(scale, 1.0)
-                zero = ((0.0 - low) / scale).apply("rint")
+    A dynamic grid comes from the row alone, so that no row's result depends on another's.
+    """
+    size = call.channels * 4
+    for method in code.cases(call.variant, QUANTIZATIONS):
+        for row in call.each_row():
+            output = row.output()
+            source = row.first()
+            if method == "dynamic":
+                scale, zero = _dynamic_grid(source, size)
             else:
-                scale, zero = (code.value(FLOATS, code.load(FLOAT, grid, at)) for at in (0, 4))
-            lost = Variable(code.value(INT, 0))
+                scale = code.value(FLOATS, code.load(FLOAT, call.scales, offset_of(GRID, "scale")))
+                zero = code.value(FLOATS, code.load(FLOAT, call.scales, offset_of(GRID, "zero")))
+            nan_masks = Variable(code.value(INT, 0))
             for at in code.range(size, VECTOR_BYTES):
-                x = code.load(FLOATS, row, at)
-                steps = _as_bytes((x / scale).apply("rint") + zero).convert("trunc", ir.VectorType(BYTE, 16))
-                code.store(steps, out, at // 4 + QUANTIZED_HEADER)
-                nans = x.differs(x) & code.lanes_before(FLOATS, size - at)
-                lost.set(lost.get() + nans.convert("bitcast", ir.IntType(16)).convert("zext", INT))
-            code.store((lost.get() > 0).where(math.nan, scale.first()), out)  # bytes cannot hold a NaN
-            code.store(_as_bytes(zero).first(), out, 4)
+                x = code.load(FLOATS, source, at)
+                rounded = _clip_to_byte((x / scale).apply("rint") + zero)
+                code.store(rounded.convert("trunc", ir.VectorType(BYTE, LANES)), output, at // 4 + QUANTIZED.itemsize)
+                is_nan = x.differs(x) & code.lanes_before(FLOATS, size - at)
+                nan_masks.set(nan_masks.get() + is_nan.convert("bitcast", ir.IntType(LANES)).convert("zext", INT))
+            # A byte cannot hold a NaN, so the scale carries it on to the signal.
+            code.store((nan_masks.get() > 0).where(math.nan, scale.first()), output, offset_of(QUANTIZED, "scale"))
+            code.store(_clip_to_byte(zero).first(), output, offset_of(QUANTIZED, "zero"))
 
 
-def _as_bytes(whole: Value) -> Value:
+def _dynamic_grid(row: Value, size: Value) -> tuple[Value, Value]:
+    """The scale and the zero point that span the row's numbers and 0."""
+    low = _reduce(FLOATS, row, size, Value.at_most)
+    high = _reduce(FLOATS, row, size, Value.at_least)
+    scale = (high - low) / 255.0
+    scale = scale.differs(0.0).where(scale, 1.0)
+    return scale, ((0.0 - low) / scale).apply("rint")
+
+
+def _clip_to_byte(whole: Value) -> Value:
+    """As int32, with 0 for a NaN."""
     return (whole > 0.0).where(whole, 0.0).at_most(255.0).convert("fptosi", WORDS)
 
 
 @kernel
-def spoiled(code: Code, row: Value, size: Value, double: Value) -> Value:
-    """1 if the row holds a NaN or an infinity, else 0."""
+def has_nonfinite(code: Code, row: Value, size: Value, is_float64: Value) -> Value:
+    """1 if the row holds a NaN or an infinity, else 0. Only for those is x × 0 not 0."""
     found = Variable(code.value(INT, 0))
-    for kind, _ in _precisions(code, double):
-        total = _reduce(code, kind, row, size, operator.add, 0.0, lambda x: x * 0.0)
+    for kind, _ in _precisions(code, is_float64):
+        total = _reduce(kind, row, size, term=lambda x: x * 0.0)
         found.set(total.first().differs(0.0).convert("zext", INT))
     return found.get()
 
 
 @kernel
-def copy(code: Code, target: Value, source: Value, size: Value, narrowing: Value) -> None:
-    for narrows in code.cases(narrowing, [False, True]):
-        if narrows:
-            _narrow(code, target, source, size)
-        else:
-            for at in code.range(size, VECTOR_BYTES):
-                code.store(code.load(WORDS, source, at), target, at)
+def copy_numbers(code: Code, row: Value, to_float64: Value, source: Value, from_float64: Value, count: Value) -> None:
+    """Fills a row from `count` numbers of either precision. It reads no byte past them: they may be the caller's."""
+    for _, target_itemsize in _precisions(code, to_float64):
+        for kind, itemsize in _precisions(code, from_float64):
+            size = count * itemsize
+            per_step = VECTOR_BYTES // max(itemsize, target_itemsize)
+            for index in code.range(count, per_step):
+                at = index * itemsize
+                numbers = code.load_first(size - at, source + at).convert("bitcast", kind)
+                if target_itemsize < itemsize:
+                    numbers = numbers.convert("fptrunc", _HALF_FLOATS)
+                elif target_itemsize > itemsize:
+                    numbers = numbers.shuffle(range(per_step)).convert("fpext", DOUBLES)
+                code.store(numbers, row, index * target_itemsize)

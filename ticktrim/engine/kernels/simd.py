@@ -9,15 +9,24 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ticktrim.engine.kernels.tables import VECTOR_BYTES, even_share
+from ticktrim.engine.kernels.tables import LANES, VECTOR_BYTES, even_share, offset_of
 
-INT, WORD, BYTE, FLOAT, DOUBLE = ir.IntType(64), ir.IntType(32), ir.IntType(8), ir.FloatType(), ir.DoubleType()
-WORDS, FLOATS, DOUBLES = ir.VectorType(WORD, 16), ir.VectorType(FLOAT, 16), ir.VectorType(DOUBLE, 8)
+INT = ir.IntType(64)  # addresses, offsets and counts
+WORD = ir.IntType(32)
+BYTE = ir.IntType(8)
+FLOAT = ir.FloatType()
+DOUBLE = ir.DoubleType()
+WORDS = ir.VectorType(WORD, LANES)
+FLOATS = ir.VectorType(FLOAT, LANES)
+DOUBLES = ir.VectorType(DOUBLE, LANES // 2)
+
+_ALIGNMENT = 4  # all that a load or store may assume: a row can start within a vector
 
 Option = TypeVar("Option")
 
@@ -27,10 +36,13 @@ def _element(kind: ir.Type) -> ir.Type:
 
 
 def _suffix(kind: ir.Type) -> str:
+    """The type as LLVM spells it in an intrinsic's name, like v16f32."""
     return (f"v{kind.count}" if isinstance(kind, ir.VectorType) else "") + _element(kind).intrinsic_name
 
 
-def _arithmetic(on_integers: str, on_reals: str = "", flipped: bool = False) -> Callable[..., "Value"]:
+def _arithmetic(on_integers: str = "", on_reals: str = "", flipped: bool = False) -> Callable[..., "Value"]:
+    """An operator of `Value`, from the names of its LLVM instructions."""
+
     def method(self: "Value", other: Any) -> "Value":
         pair = (self.ir, self.like(other).ir)
         instruction = getattr(self.code.builder, on_reals if self.is_real else on_integers)
@@ -40,6 +52,8 @@ def _arithmetic(on_integers: str, on_reals: str = "", flipped: bool = False) -> 
 
 
 def _comparison(sign: str, with_nan: bool = False) -> Callable[..., "Value"]:
+    """A comparison of `Value`, whose result is `with_nan` if either side is a NaN."""
+
     def method(self: "Value", other: Any) -> "Value":
         builder = self.code.builder
         on_reals = builder.fcmp_unordered if with_nan else builder.fcmp_ordered
@@ -53,23 +67,33 @@ class Value:
     """A number or a vector that exists when the kernel runs."""
 
     def __init__(self, code: "Code", value: ir.Value) -> None:
-        self.code, self.ir, self.type = code, value, value.type
+        self.code = code
+        self.ir = value
+        self.type = value.type
         self.is_real = not isinstance(_element(value.type), ir.IntType)
 
     def like(self, other: Any) -> "Value":
+        """`other` in this value's type."""
         return self.code.value(self.type, other)
 
     __add__ = __radd__ = _arithmetic("add", "fadd")
     __mul__ = __rmul__ = _arithmetic("mul", "fmul")
-    __sub__, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", flipped=True)
-    __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", flipped=True)
-    __floordiv__, __and__ = _arithmetic("udiv"), _arithmetic("and_")
-    __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("ashr")
-    __lt__, __gt__, differs = _comparison("<"), _comparison(">"), _comparison("!=", with_nan=True)
+    __sub__ = _arithmetic("sub", "fsub")
+    __rsub__ = _arithmetic("sub", "fsub", flipped=True)
+    __truediv__ = _arithmetic(on_reals="fdiv")
+    __rtruediv__ = _arithmetic(on_reals="fdiv", flipped=True)
+    __floordiv__ = _arithmetic("udiv")
+    __and__ = _arithmetic("and_")
+    __lshift__ = _arithmetic("shl")
+    __rshift__ = _arithmetic("ashr")
+    __lt__ = _comparison("<")
+    __gt__ = _comparison(">")
+    differs = _comparison("!=", with_nan=True)
 
     def where(self, chosen: Any, otherwise: Any) -> "Value":
-        model = chosen if isinstance(chosen, Value) else otherwise
-        return Value(self.code, self.code.builder.select(self.ir, model.like(chosen).ir, model.like(otherwise).ir))
+        """`chosen` in the lanes where this comparison holds, and `otherwise` in the rest."""
+        typed = chosen if isinstance(chosen, Value) else otherwise
+        return Value(self.code, self.code.builder.select(self.ir, typed.like(chosen).ir, typed.like(otherwise).ir))
 
     def at_least(self, floor: Any) -> "Value":
         """Keeps a NaN, as `at_most` does, so that an overflow reaches the signal and is seen there."""
@@ -83,25 +107,28 @@ class Value:
         return self.code.call(f"llvm.{name}.{_suffix(self.type)}", self.type, self, *map(self.like, others))
 
     def times_plus(self, factor: Any, addend: Any) -> "Value":
-        """Fused wherever the CPU can, and so rounded alike in every kernel."""
+        """self × factor + addend. It is fused wherever the CPU can, and so rounded alike in every kernel."""
         return self.apply("fmuladd", factor, addend)
 
     def convert(self, instruction: str, kind: ir.Type) -> "Value":
         return Value(self.code, getattr(self.code.builder, instruction)(self.ir, kind))
 
     def shuffle(self, lanes: Iterable[int]) -> "Value":
+        """A vector of these lanes, in this order."""
         order = list(lanes)
         mask = ir.Constant(ir.VectorType(WORD, len(order)), order)
         return Value(self.code, self.code.builder.shuffle_vector(self.ir, self.ir, mask))
 
     def across(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """All lanes combined, in every lane."""
-        total, count = self, self.type.count
-        for bit in range(count.bit_length() - 1):
-            total = combine(total, total.shuffle(lane ^ 1 << bit for lane in range(count)))
+        count = self.type.count
+        total = self
+        for bit in range(count.bit_length() - 1):  # with the lane 1 away, then 2 away, then 4...
+            total = combine(total, total.shuffle(lane ^ (1 << bit) for lane in range(count)))
         return total
 
     def first(self) -> "Value":
+        """The number in lane 0."""
         return Value(self.code, self.code.builder.extract_element(self.ir, WORD(0)))
 
 
@@ -132,7 +159,8 @@ class Code:
             return Value(self, kind([given] * kind.count if isinstance(kind, ir.VectorType) else given))
         if given.type == kind:
             return given
-        return Value(self, self.builder.insert_element(kind(None), given.ir, WORD(0))).shuffle([0] * kind.count)
+        in_first_lane = Value(self, self.builder.insert_element(kind(None), given.ir, WORD(0)))
+        return in_first_lane.shuffle([0] * kind.count)
 
     def call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -144,21 +172,37 @@ class Code:
         return self.builder.bitcast(self.builder.gep(base, [address.like(offset).ir]), kind.as_pointer())
 
     def load(self, kind: ir.Type, address: Value, offset: Any = 0) -> Value:
-        return Value(self, self.builder.load(self.pointer(kind, address, offset), align=4))
+        return Value(self, self.builder.load(self.pointer(kind, address, offset), align=_ALIGNMENT))
 
     def store(self, value: Value, address: Value, offset: Any = 0) -> None:
-        self.builder.store(value.ir, self.pointer(value.type, address, offset), align=4)
+        self.builder.store(value.ir, self.pointer(value.type, address, offset), align=_ALIGNMENT)
+
+    def field(self, record: np.dtype, address: Value, name: str) -> Value:
+        """An integer field of the table entry at this address, as an `INT`."""
+        stored = self.load(ir.IntType(8 * record[name].itemsize), address, offset_of(record, name))
+        return stored.convert("sext", INT)
 
     def lanes_before(self, kind: ir.VectorType, size: Value) -> Value:
         """Which lanes of a vector lie within its first `size` bytes."""
         starts = ir.VectorType(WORD, kind.count)(list(range(0, VECTOR_BYTES, VECTOR_BYTES // kind.count)))
         return Value(self, starts) < size.convert("trunc", WORD)
 
+    def load_first(self, size: Value, address: Value) -> Value:
+        """A vector of `WORDS`, of which only the first `size` bytes are read. The rest are zero."""
+        pointer = Value(self, self.pointer(WORDS, address))
+        alignment = self.value(WORD, _ALIGNMENT)
+        mask = self.lanes_before(WORDS, size)
+        return self.call("llvm.masked.load.v16i32.p0", WORDS, pointer, alignment, mask, self.value(WORDS, 0))
+
     def store_first(self, words: Value, size: Value, address: Value) -> None:
-        where, mask = Value(self, self.pointer(WORDS, address)), self.lanes_before(WORDS, size)
-        self.call("llvm.masked.store.v16i32.p0", ir.VoidType(), words, where, self.value(WORD, 4), mask)
+        """Stores only the first `size` bytes of a vector."""
+        pointer = Value(self, self.pointer(WORDS, address))
+        alignment = self.value(WORD, _ALIGNMENT)
+        mask = self.lanes_before(WORDS, size)
+        self.call("llvm.masked.store.v16i32.p0", ir.VoidType(), words, pointer, alignment, mask)
 
     def _until(self, position: Variable, stop: Any) -> Iterator[Value]:
+        """Generates `while position < stop` around the caller's body."""
         builder = self.builder
         test, body, end = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
@@ -170,18 +214,19 @@ class Code:
         module = builder.module
         hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", WORD(1)]]
         loop = module.add_metadata([module.get_unique_name("loop"), *map(module.add_metadata, hints)])
-        loop.operands = (loop, *loop.operands[1:])
+        loop.operands = (loop, *loop.operands[1:])  # LLVM wants a loop's hints to start with themselves
         builder.branch(test).set_metadata("llvm.loop", loop)
         builder.position_at_end(end)
 
     def range(self, stop: Any, step: Any = 1) -> Iterator[Value]:
+        """Generates a loop over 0, step, 2 × step... below `stop`."""
         position = Variable(self.value(INT, 0))
         for current in self._until(position, stop):
             yield current
             position.set(current + step)
 
     def shares(self, total: Value, most: Any) -> Iterator[tuple[Value, Value]]:
-        """The start and size of each of the fewest, most even parts of `total` that hold `most` at most."""
+        """Generates a loop over the start and size of each part, as `even_share` splits `total`."""
         position = Variable(self.value(INT, 0))
         for start in self._until(position, total):
             size = even_share(total - start, most)

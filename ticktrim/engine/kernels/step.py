@@ -1,60 +1,218 @@
-"""The compiled step: takes a tick and answers it, or does a slice of left-over work.
+"""The compiled step: `push` answers a tick, `work` catches up between ticks, and `reset` and `prime` start a state.
 
-A series' slack is how many ticks may pass before an answer needs its newest column. A pass computes, for
-one tick, the series in a range of slack. One rule keeps every order of passes right: an older tick is never
-worked off to an earlier deadline (tick + slack) than a newer one.
+They take the addresses of the three blocks that `tables` describes, and use nothing else: no global
+variable, no allocation and no Python object. So any thread may run them, on its own scratch.
+
+A series' *slack* is how many ticks may pass before an answer needs its newest column. The column of slack s
+for tick t is thus due at tick t + s, its *deadline*. An answer waits only for the columns that are due; the
+others are catch-up. A *pass* computes one tick's columns for a range of slack.
+
+A column reads only columns of its own or older ticks, whose deadlines are no later than its own. So passes
+may come in any order that keeps one rule: before a tick is computed up to a deadline, all older ticks are.
 """
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from ticktrim.engine.kernels import cpu, products, rows, tables
-from ticktrim.engine.kernels.cache import compiled
+from ticktrim.engine.kernels import cpu, rows
+from ticktrim.engine.kernels.passes import FREESTANDING, RUN_PASS, inline
+from ticktrim.engine.kernels.records import int64_at, program_at, state_at
 from ticktrim.engine.kernels.simd import INT, WORD, Code, Value, kernel
-from ticktrim.engine.kernels.tables import (
-    ANSWERED,
-    INBOX,
-    MAX_BEHIND,
-    OVERFLOWED,
-    PUSH_DOUBLES,
-    REFUSED,
-    WARMING_UP,
-    Kernel,
-)
+from ticktrim.engine.kernels.tables import MAX_BEHIND, VECTOR_BYTES, Progress, Status
 
-_NO_DENORMALS = 0x8040  # in x86's control register: they would make a product many times slower
-_BURST_LEVELS = 4
-
-_inline = numba.njit(inline="always")
+_NO_DENORMALS = 0x8040  # x86's flush-to-zero and denormals-are-zero bits: denormals make a product many times slower
+_BURST_BEHIND = 3  # a push that finds this many older ticks unfinished is in a burst
+_BURST_ANSWERS = 4  # in a burst, one pass does the work for up to this many answers, which fills a product's tiles
 
 
-def _table(dtype: np.dtype) -> Any:
-    """A function from an address and an index to that entry of a table."""
-    record = numba.from_dtype(dtype)
+@numba.njit(**FREESTANDING)
+def push(program: int, scratch: int, state: int, tick: int, is_float64: bool) -> int:
+    """Adds the tick at this address to the window, and returns a `Status`. An answer's signal is in the state."""
+    header = program_at(program, 0)
+    counters = state_at(state, 0)
+    if not _enter(program, scratch, state, tick, is_float64):
+        return Status.REFUSED.value
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        address = builder.add(arguments[0], builder.mul(arguments[1], INT(dtype.itemsize)))
-        return builder.inttoptr(address, context.get_value_type(record))
+    newest = counters.seen - 1
+    control = _disable_denormals()
+    while counters.oldest <= newest:
+        chosen, stop = _next_pass_for_answer(header, counters)
+        _advance(program, scratch, state, chosen, stop)
+        if chosen >= newest:
+            break
+    _restore_denormals(control)
 
-    return intrinsic(lambda _, address, index: (record(types.int64, types.int64), generate))
+    if counters.seen < header.window:
+        return Status.WARMING_UP.value
+    if rows.has_nonfinite((state + header.state_signal, header.signal_size, header.signal_is_float64)):
+        return Status.OVERFLOWED.value
+    return Status.ANSWERED.value
 
 
-_state, _plan, _operation = _table(tables.STATE), _table(tables.PLAN), _table(tables.OPERATION)
-_series, _operand, _finish = _table(tables.SERIES), _table(tables.OPERAND), _table(tables.FINISH)
-_number = _table(np.dtype([("value", "i8")]))
+@numba.njit(**FREESTANDING)
+def work(program: int, scratch: int, state: int, budget_ns: int) -> int:
+    """Catches up for about `budget_ns`, and for at least one pass, nearest deadline first. Returns a `Progress`."""
+    header = program_at(program, 0)
+    counters = state_at(state, 0)
+    newest = counters.seen - 1
+    control = _disable_denormals()
+    while counters.oldest <= newest:
+        chosen, stop = _next_pass_for_catch_up(program, counters, budget_ns)
+        spent_ns = _cost_ns(program, stop) - _cost_ns(program, counters.done[chosen % MAX_BEHIND])
+        _advance(program, scratch, state, chosen, stop)
+        if counters.oldest > newest:
+            _prefetch_weights((program + header.answer_weights, header.prefetch_size))
+        budget_ns -= spent_ns
+        if budget_ns < spent_ns:  # another such pass would not fit
+            break
+    _restore_denormals(control)
+
+    if counters.oldest > newest:
+        return Progress.DONE.value
+    # The next answer needs the newest tick's levels 0 and 1.
+    if newest - counters.oldest < MAX_BEHIND and counters.done[newest % MAX_BEHIND] > 1:
+        return Progress.READY.value
+    return Progress.NOT_READY.value
+
+
+@numba.njit(**FREESTANDING)
+def reset(program: int, state: int) -> None:
+    """Makes an empty window of a block of `state_size` bytes, whatever it held."""
+    _restart(program, state, 0)
+
+
+@numba.njit(**FREESTANDING)
+def prime(program: int, state: int, ticks: int, count: int) -> None:
+    """`reset`, and then fills the window, leaving all work on it for later.
+
+    `ticks` is the address of (count, features) finite numbers in the model's precision, with count <= T.
+    """
+    header = program_at(program, 0)
+    is_float64 = header.tick_is_float64
+    row_size = header.features * (8 if is_float64 else 4)
+    for index in range(count):
+        source = ticks + index * row_size
+        rows.copy_numbers((_ring_row(header, state, index), is_float64, source, is_float64, header.features))
+    _restart(program, state, count)
+
+
+@inline
+def _restart(program: int, state: int, seen: int) -> None:
+    # The rings need no clearing: no answer reads a column from before its window.
+    header = program_at(program, 0)
+    counters = state_at(state, 0)
+    counters.seen = seen
+    counters.oldest = 0
+    counters.first_answer = max(seen, header.window - 1)
+    counters.levels = header.levels
+    for index in range(MAX_BEHIND):
+        counters.done[index] = 0
+
+
+@inline
+def _ring_row(header: Any, state: int, tick: int) -> int:
+    return state + header.state_ticks + tick % header.window * header.tick_size
+
+
+@inline
+def _enter(program: int, scratch: int, state: int, tick: int, is_float64: bool) -> bool:
+    """Copies the tick into the ring, if it is finite in the model's own precision."""
+    header = program_at(program, 0)
+    counters = state_at(state, 0)
+    precision = header.tick_is_float64
+    converted = scratch + header.scratch_tick
+    rows.copy_numbers((converted, precision, tick, is_float64, header.features))
+    if rows.has_nonfinite((converted, header.features * (8 if precision else 4), precision)):
+        return False
+    rows.copy_numbers((_ring_row(header, state, counters.seen), precision, converted, precision, header.features))
+    counters.seen += 1
+    return True
+
+
+@inline
+def _advance(program: int, scratch: int, state: int, tick: int, stop: int) -> None:
+    """Computes the tick's levels of slack below `stop` that are not yet done."""
+    counters = state_at(state, 0)
+    RUN_PASS(program, scratch, state, tick, counters.done[tick % MAX_BEHIND], stop)
+    if stop == counters.levels:
+        counters.done[tick % MAX_BEHIND] = 0  # for the tick that uses this entry next
+        counters.oldest += 1
+    else:
+        counters.done[tick % MAX_BEHIND] = stop
+
+
+@inline
+def _next_pass_before(counters: Any, deadline: int) -> tuple[int, int]:
+    """The oldest tick that lacks a column due before `deadline`, and the level at which its pass should stop."""
+    tick = counters.oldest
+    while tick + counters.done[tick % MAX_BEHIND] >= deadline:
+        tick += 1
+    return tick, min(deadline - tick, counters.levels)
+
+
+@inline
+def _next_pass_for_answer(header: Any, counters: Any) -> tuple[int, int]:
+    """The next pass on the way to the newest tick's answer, as its tick and the level at which it stops."""
+    newest = counters.seen - 1
+    behind = newest - counters.oldest
+    if behind >= MAX_BEHIND:
+        return counters.oldest, counters.levels
+    deadline = newest + 1
+    if behind >= _BURST_BEHIND and header.least_levels > 1:
+        deadline = (newest // _BURST_ANSWERS + 1) * _BURST_ANSWERS
+    tick, stop = _next_pass_before(counters, deadline)
+    if tick == newest:
+        return tick, 1  # level 0 is the answer itself
+    return tick, stop
+
+
+@inline
+def _next_pass_for_catch_up(program: int, counters: Any, budget_ns: int) -> tuple[int, int]:
+    """The next pass of a slice that takes the newest tick as far as the budget allows, or the oldest if far behind."""
+    newest = counters.seen - 1
+    leading = counters.oldest if newest - counters.oldest >= MAX_BEHIND else newest
+    stop = _affordable_stop(program, counters.levels, counters.done[leading % MAX_BEHIND], budget_ns)
+    return _next_pass_before(counters, leading + stop)
+
+
+@inline
+def _affordable_stop(program: int, levels: int, start: int, budget_ns: int) -> int:
+    """The level that a pass from `start` reaches within the budget.
+
+    A tile of several rows costs little more than one row. So a pass takes at least `least_levels`, and leaves
+    no remainder of half that or less.
+    """
+    least = program_at(program, 0).least_levels
+    limit_ns = _cost_ns(program, start) + budget_ns
+    stop = start + least
+    while stop < levels and _cost_ns(program, stop + 1) <= limit_ns:
+        stop += 1
+    return levels if stop + least // 2 >= levels else stop
+
+
+@inline
+def _cost_ns(program: int, level: int) -> int:
+    """The estimated time for one tick's work below this level."""
+    return int64_at(program + program_at(program, 0).costs, level).value
+
+
+@inline
+def _disable_denormals() -> int:
+    """Returns the thread's previous setting."""
+    return _exchange_control((~_NO_DENORMALS, _NO_DENORMALS))
+
+
+@inline
+def _restore_denormals(control: int) -> None:
+    _exchange_control((0, control))
 
 
 @kernel
 def _exchange_control(code: Code, keep: Value, add: Value) -> Value | None:
-    """Sets the floating-point control register to `old & keep | add`, and returns the old."""
+    """Sets x86's floating-point control register to `old & keep | add`, and returns the old."""
     if not cpu.X86:
         return None
     slot = cgutils.alloca_once(code.builder, WORD)
@@ -67,156 +225,10 @@ def _exchange_control(code: Code, keep: Value, add: Value) -> Value | None:
 
 
 @kernel
-def _recall(code: Code, address: Value, size: Value) -> None:
+def _prefetch_weights(code: Code, address: Value, size: Value) -> None:
     """Reads memory into the cache, back to front, so that a smaller cache keeps what is needed first.
 
-    A CPU drops most of so many prefetches, and LLVM would drop plain loads whose values go unused.
+    It uses atomic loads: a CPU drops most of so many prefetch instructions, and LLVM drops unused plain loads.
     """
-    for at in code.range(size, tables.VECTOR_BYTES):
-        code.builder.load_atomic(code.pointer(WORD, address, size - tables.VECTOR_BYTES - at), "monotonic", 4)
-
-
-@_inline
-def _enter(memory: int, as_doubles: bool) -> bool:
-    """Moves the arriving tick into the ring, if it is finite in the model's own precision."""
-    state, inbox = _state(memory, 0), memory + INBOX
-    plan = _plan(state.plan, 0)
-    size = plan.tick_size
-    if as_doubles:
-        rows.copy((inbox, inbox + (1 + plan.window) * size, size, 1 - plan.double_tick))
-    if rows.spoiled((inbox, size, plan.double_tick)):
-        return False
-    rows.copy((inbox + (1 + state.seen % plan.window) * size, inbox, size, 0))
-    state.seen += 1
-    return True
-
-
-@_inline
-def _find_rows(memory: int, base: int, op: Any, tick: int, start: int, stop: int) -> int:
-    """Writes the addresses of the operation's rows in this pass, and counts those rows."""
-    addresses, per_series = base + _plan(base, 0).addresses, op.positions * op.slots
-    least_reach = _state(memory, 0).first_answer - tick  # less, and no answer will ever read it
-    found = 0
-    for index in range(op.series_count):
-        series = _series(base + op.series, index)
-        if series.slack >= stop:
-            break
-        if series.slack < start or series.reach < least_reach:
-            continue
-        for slot in range(per_series):
-            operand = _operand(base + op.operands, index * per_series + slot)
-            address = (memory if operand.depth else base) + operand.offset
-            if operand.depth > 1:
-                address += np.int64(np.uint64(tick - operand.lag) % np.uint64(operand.depth)) * operand.size
-            _number(addresses, found * per_series + slot).value = address
-        found += 1
-    return found * op.positions
-
-
-@_inline
-def _run(base: int, op: Any, count: int) -> None:
-    plan = _plan(base, 0)
-    found, slots, channels = base + plan.addresses, op.slots, op.channels
-    segments, weights = base + op.segments, base + op.weights
-    if op.kernel == Kernel.PRODUCT and op.variant and count == 1:
-        nonzeros = base + plan.nonzeros
-        products.sparse_product((found, slots, channels, op.inner, segments, weights, op.weight_rows, nonzeros))
-    elif op.kernel == Kernel.PRODUCT:
-        products.product((found, count, slots, channels, op.inner, segments, weights, op.weight_rows))
-    elif op.kernel == Kernel.INT8_PRODUCT:
-        scales = base + op.scales
-        products.int8_product((found, count, slots, channels, op.inner, segments, weights, op.weight_rows, scales))
-    elif op.kernel == Kernel.FOLD:
-        rows.fold((found, count, slots, op.variant, op.double, channels, op.inner, segments, weights))
-    elif op.kernel == Kernel.CELL:
-        rows.cell((found, count, slots, op.variant, channels))
-    elif op.kernel == Kernel.JOIN:
-        rows.join((found, count, slots, segments))
-    elif op.kernel == Kernel.GATHER:
-        rows.gather((found, count, slots, op.double, channels))
-    elif op.kernel == Kernel.QUANTIZE:
-        rows.quantize((found, count, slots, op.variant, channels, base + op.scales))
-    else:
-        rows.cast((found, count, slots, channels))
-    for index in range(op.finish_count):
-        finish = _finish(base + op.finishes, index)
-        rows.finish((found, count, slots, finish.function, op.double, channels, base + finish.parameters))
-
-
-@_inline
-def _slice_end(base: int, levels: int, start: int, budget_ns: int) -> int:
-    """How far a pass from `start` gets. A few rows cost little more than one, so it takes at least those."""
-    plan = _plan(base, 0)
-    affordable = _number(base + plan.costs, start).value + budget_ns
-    stop = start + plan.least_levels
-    while stop < levels and _number(base + plan.costs, stop + 1).value <= affordable:
-        stop += 1
-    return levels if stop + plan.least_levels // 2 >= levels else stop
-
-
-@_inline
-def _next_pass(state: Any, budget_ns: int) -> tuple[int, int]:
-    """The tick and the level of slack to work off next, for an answer or else for the nearest deadline."""
-    newest, tick = state.seen - 1, state.oldest
-    leading = tick if newest - tick >= MAX_BEHIND else newest
-    if budget_ns >= 0:
-        deadline = leading + _slice_end(state.plan, state.levels, state.done[leading % MAX_BEHIND], budget_ns)
-    elif leading < newest:
-        deadline = leading + state.levels
-    elif newest - tick > 2 and _plan(state.plan, 0).least_levels > 1:
-        deadline = (newest // _BURST_LEVELS + 1) * _BURST_LEVELS  # in a burst, batch the next few answers' work
-    else:
-        deadline = newest + 1
-    while tick + state.done[tick % MAX_BEHIND] >= deadline:
-        tick += 1
-    return tick, 1 if budget_ns < 0 and tick == newest else min(deadline - tick, state.levels)
-
-
-@numba.njit(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)  # type: ignore[call-overload]
-def step(memory: int, budget_ns: int) -> int:
-    """With `PUSH` or `PUSH_DOUBLES`, answers the tick in the inbox and returns a status.
-
-    With a budget, works for about that long and returns the slack that is left, or -1 if no work is.
-    """
-    state = _state(memory, 0)
-    base, pushing = state.plan, budget_ns < 0
-    plan = _plan(base, 0)
-    if pushing and not _enter(memory, budget_ns == PUSH_DOUBLES):
-        return REFUSED
-    newest = state.seen - 1
-    control = _exchange_control((~_NO_DENORMALS, _NO_DENORMALS))
-    while state.oldest <= newest:
-        tick, stop = _next_pass(state, budget_ns)
-        start = state.done[tick % MAX_BEHIND]
-        for index in range(plan.operation_count):
-            op = _operation(base + plan.operations, index)
-            if op.least_slack < stop:
-                count = _find_rows(memory, base, op, tick, start, stop)
-                if count:
-                    _run(base, op, count)
-        state.done[tick % MAX_BEHIND] = stop % state.levels
-        state.oldest += stop == state.levels
-        if pushing:
-            if tick == newest:
-                break
-        else:
-            if state.oldest > newest:
-                _recall((base + plan.first_weights, plan.recall_size))
-            spent_ns = _number(base + plan.costs, stop).value - _number(base + plan.costs, start).value
-            budget_ns -= spent_ns
-            if budget_ns < spent_ns:
-                break
-    _exchange_control((0, control))
-    if not pushing:
-        if state.oldest > newest:
-            return -1
-        return 0 if newest - state.oldest >= MAX_BEHIND else max(state.done[newest % MAX_BEHIND] - 1, 0)
-    if state.seen < plan.window:
-        return WARMING_UP
-    return OVERFLOWED if rows.spoiled((memory + plan.outbox, plan.signal_size, plan.double_signal)) else ANSWERED
-
-
-@cache
-def entry_point() -> Callable[[int, int], int]:
-    """`step` without numba's dispatch on types."""
-    return compiled(step, types.int64(types.int64, types.int64))
+    for at in code.range(size, VECTOR_BYTES):
+        code.builder.load_atomic(code.pointer(WORD, address, size - VECTOR_BYTES - at), "monotonic", 4)

@@ -1,1 +1,1 @@
-"""From a network to the tables of its per-tick step: rules make series, and a plan places them in memory."""
+"""From a network to its program: rules turn layers into series, and a layout places those in memory."""

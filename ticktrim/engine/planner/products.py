@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ticktrim.engine.kernels.tables import CELLS, FINISHES, FOLDS, QUANTIZED_HEADER, Kernel, whole_vectors
-from ticktrim.engine.planner.series import Column, Recipe, SeriesSet, constant, padded
+from ticktrim.engine.kernels.tables import ACCUMULATIONS, CELLS, GRID, QUANTIZATIONS, QUANTIZED, Kernel, whole_vectors
+from ticktrim.engine.planner.series import Column, Op, SeriesSet, constant, padded
 from ticktrim.engine.planner.weights import in_groups, in_panels
 from ticktrim.graph import int8
 from ticktrim.graph.layers import Conv, Recurrent, Shape, Span
@@ -13,97 +13,77 @@ from ticktrim.graph.layers import Conv, Recurrent, Shape, Span
 SPARSE_CHANNELS = 64  # below this, finding the zeros costs more than their products
 
 
-def positions_read(span: Span, size: int) -> np.ndarray:
-    """(outputs, taps) of input positions, with -1 for padding."""
-    read = np.arange(span.length(size))[:, None] * span.stride + np.arange(span.taps) * span.dilation - span.before
-    return np.where((read >= 0) & (read < size), read, -1)
+def sources_of(span: Span, size: int) -> np.ndarray:
+    """`span.positions` with all padding made negative, as `Op.sources` has it."""
+    positions = span.positions(size)
+    return np.where(positions < size, positions, -1)
 
 
-def slide(known: SeriesSet, recipe: Recipe, first: Column, x: list[Column], time: Span) -> list[Column]:
-    """Taps that fall on padding are left out."""
-    return [
-        known.column(
-            recipe,
-            [first, *[x[step] for step in steps if step >= 0]],
-            tuple([tap for tap, step in enumerate(steps) if step >= 0]),
-        )
-        for steps in positions_read(time, len(x)).tolist()
-    ]
+def slide(known: SeriesSet, op: Op, first: Column, x: list[Column], time: Span) -> list[Column]:
+    """The op at each place where `time` puts its taps on `x`. Taps that fall on padding are left out."""
+    columns = []
+    for steps in sources_of(time, len(x)).tolist():
+        taps = tuple([tap for tap, step in enumerate(steps) if step >= 0])
+        columns.append(known.column(op, [first, *[x[steps[tap]] for tap in taps]], taps))
+    return columns
 
 
-def _as_product(recipe: Recipe, weight: np.ndarray, scales: np.ndarray | None) -> None:
-    """`weight` is (segments, inputs, outputs): int8 if it has `scales`."""
-    recipe.inner = weight.shape[1]
-    if scales is None:
-        recipe.kernel, rows = Kernel.PRODUCT, weight.reshape(-1, recipe.channels).astype(np.float32, copy=False)
-    else:
-        recipe.kernel, rows, recipe.scales = Kernel.INT8_PRODUCT, in_groups(weight), padded(scales.reshape(-1))
-    recipe.weights, recipe.weight_rows = in_panels(rows), len(rows)
-
-
-def _quantizer(order: int, positions: int, channels: int, grid: int8.Grid | None) -> Recipe:
-    pitch = whole_vectors(QUANTIZED_HEADER + whole_vectors(4 * channels) // 4)
-    numbers = None if grid is None else np.array(grid, np.float32)
-    return Recipe(Kernel.QUANTIZE, order, positions, channels, pitch, variant=int(grid is None), scales=numbers)
-
-
-def _rounding(grid: int8.Grid) -> tuple[int, np.ndarray]:
-    return FINISHES.index("round"), np.array([grid.scale, -grid.zero, 255 - grid.zero], np.float32)
-
-
-def conv(known: SeriesSet, recipe: Recipe, layer: Conv, x: list[Column], shape: Shape, rectified: bool) -> list[Column]:
-    dtype = np.float64 if recipe.double else np.float32
-    weight, bias, scales, grid = layer.weight.reshape(-1, *layer.weight.shape[2:]), layer.bias, None, None
+def conv(known: SeriesSet, op: Op, layer: Conv, x: list[Column], shape: Shape, after_relu: bool) -> list[Column]:
+    """y[t] = bias + Σ over taps of x[t − k] @ weight[k]. It completes `op`, which has only its output's shape."""
+    dtype = np.float64 if op.is_float64 else np.float32
+    weight = layer.weight.reshape(-1, *layer.weight.shape[2:])  # (time taps × width taps, inputs, outputs)
+    bias = layer.bias
+    scales = None
+    input_grid = None
     if layer.int8:
         weight, scales = int8.round_weight(weight)
         if layer.int8.input_range and layer.int8.output_range:
-            grid = int8.grid(layer.int8.input_range)
-            bias = int8.round_bias(bias, grid.scale, scales) * (scales * grid.scale)
-            recipe.finishes.append(_rounding(int8.grid(layer.int8.output_range)))
-    if layer.depthwise or recipe.double:
-        if grid:  # one product per weight leaves int8 nothing to gain: the same rounded numbers, in float
-            rounder = replace(recipe, positions=shape.width, finishes=[_rounding(grid)])
+            input_grid = int8.grid(layer.int8.input_range)
+            bias = int8.round_bias(bias, input_grid.scale, scales) * (scales * input_grid.scale)
+            op.epilogue.append(_rounding(int8.grid(layer.int8.output_range)))
+
+    if layer.depthwise or op.is_float64:
+        # With one product per weight int8 gains nothing, so this computes with the same rounded numbers in float.
+        if input_grid:
+            rounder = replace(op, positions=shape.width, epilogue=[_rounding(input_grid)])
             x = [known.column(rounder, [column]) for column in x]
-        recipe.variant, recipe.inner = FOLDS.index("weighted" if layer.depthwise else "matrix"), weight.shape[1]
-        recipe.weights = padded((weight if scales is None else weight * scales).astype(dtype))
+        op.variant = ACCUMULATIONS.index("weighted" if layer.depthwise else "matrix")
+        op.inner = weight.shape[1]
+        op.weights = padded((weight if scales is None else weight * scales).astype(dtype))
     else:
+        _make_product(op, weight, scales)
         if layer.int8:
-            quantizer = _quantizer(recipe.layer, shape.width, shape.channels, grid)
+            quantizer = _quantizer(op.layer, shape.width, shape.channels, input_grid)
             x = [known.column(quantizer, [column]) for column in x]
-        _as_product(recipe, weight, scales)
-        recipe.variant = rectified and min(shape.channels, recipe.channels) >= SPARSE_CHANNELS
-    recipe.sources, recipe.accumulates = positions_read(layer.across, shape.width), True
-    recipe.padding = constant(np.zeros((1, x[0].series.pitch), np.uint8)).series
-    return slide(known, recipe, constant(bias[None].astype(dtype)), x, layer.time)
+        elif after_relu and min(shape.channels, op.channels) >= SPARSE_CHANNELS:
+            op.kernel = Kernel.SPARSE_PRODUCT
 
-
-class _Projection:
-    """One of a recurrent layer's products, with its bias. `weight` is int8 if it has `scales`."""
-
-    def __init__(
-        self, known: SeriesSet, order: int, bias: np.ndarray, weight: np.ndarray, scales: np.ndarray | None = None
-    ) -> None:
-        self._known, self.bias = known, constant(bias.reshape(1, -1).astype(np.float32))
-        self._recipe = Recipe(Kernel.PRODUCT, order, 1, bias.size, self.bias.series.size)
-        self._quantizer = None if scales is None else _quantizer(order, 1, len(weight), None)
-        _as_product(self._recipe, weight.reshape(1, len(weight), -1), scales)
-
-    def of(self, x: Column, lag: int) -> Column:
-        if self._quantizer:
-            x = self._known.column(self._quantizer, [x], lag=lag)
-        return self._known.column(self._recipe, [self.bias, x], (0,), lag)
+    op.sources = sources_of(layer.across, shape.width)
+    op.padding = constant(np.zeros((1, x[0].series.pitch), np.uint8)).series
+    op.is_splittable = True
+    return slide(known, op, constant(bias[None].astype(dtype)), x, layer.time)
 
 
 def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -> list[Column]:
-    """Every step is a series, since a state depends on where its window began: all open windows advance."""
-    units, resets_first = len(layer.recurrence), layer.cell == "gru" and not layer.linear_before_reset
-    gates = slice(2 if resets_first else None)
-    weight = int8.round_weight(layer.weight, output_axes=2) if layer.int8 else (layer.weight, None)
-    recurrence = int8.round_recurrence(layer.recurrence) if layer.int8 else (layer.recurrence[:, gates], None)
-    from_input = _Projection(known, order, layer.bias, *weight)
-    from_state = _Projection(known, order, layer.recurrence_bias[gates], *recurrence)
-    pitch = whole_vectors(4 * units) * (2 if layer.cell == "lstm" else 1)
-    cell = Recipe(Kernel.CELL, order, 1, units, pitch, CELLS.index("gru_after_reset" if resets_first else layer.cell))
+    """state[t] = cell(x[t] @ W, state[t − 1] @ R, state[t − 1]), from zero at the window's start.
+
+    A state depends on where its window began, so each step is a series of its own: every tick advances all
+    the windows that it lies in.
+    """
+    units = len(layer.recurrence)
+    # Such a GRU multiplies its third gate's weights by reset × state, and not by the state.
+    resets_first = layer.cell == "gru" and not layer.linear_before_reset
+    if layer.int8:
+        from_input = _Projection(known, order, layer.bias, *int8.round_weight(layer.weight, output_axes=2))
+        from_state = _Projection(known, order, layer.recurrence_bias, *int8.round_recurrence(layer.recurrence))
+    else:
+        gates = slice(2) if resets_first else slice(None)
+        from_input = _Projection(known, order, layer.bias, layer.weight)
+        from_state = _Projection(known, order, layer.recurrence_bias[gates], layer.recurrence[:, gates])
+    rows_per_state = 2 if layer.cell == "lstm" else 1  # an LSTM's output, and then its memory
+    pitch = rows_per_state * whole_vectors(4 * units)
+    variant = CELLS.index("gru_after_reset" if resets_first else layer.cell)
+    cell = Op(Kernel.CELL, order, positions=1, channels=units, pitch=pitch, variant=variant)
     if resets_first:
         reset = replace(cell, variant=CELLS.index("gru_reset"))
         from_reset = _Projection(known, order, layer.recurrence_bias[2:], layer.recurrence[:, 2:])
@@ -111,14 +91,66 @@ def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -
     state = constant(np.zeros((1, pitch), np.uint8))
     states: list[Column] = []
     for column in x:
-        lag, hidden = column.lag, from_state.bias
         if states:
-            lag = min(lag, state.lag)
-            # Put off until the cell reads it, so that no stream stores it, but never as late as the answer.
-            hidden = from_state.of(state, min(max(lag, 1), state.lag))
-        operands = [from_input.of(column, column.lag), hidden, state]
+            lag = min(column.lag, state.lag)
+            # The state's product waits for the tick on which the cell reads it, so that no symbol stores it.
+            # But if that tick is the answer's, the product is done a tick ahead.
+            product_lag = min(max(lag, 1), state.lag)
+            state_product = from_state.of(state, product_lag)
+        else:
+            lag = column.lag
+            state_product = from_state.bias  # the first state is zero
+        operands = [from_input.of(column, column.lag), state_product, state]
         if resets_first:
-            operands.append(from_reset.of(known.column(reset, operands, (0, 1)), lag))
-        state = known.column(cell, operands, tuple(range(len(operands) - 1)))
+            reset_state = known.column(reset, operands, taps=(0, 1))
+            operands.append(from_reset.of(reset_state, lag))
+        state = known.column(cell, operands, taps=tuple(range(len(operands) - 1)))
         states.append(state)
     return states
+
+
+class _Projection:
+    """x @ weight + bias, for one of a recurrent layer's products. `weight` is int8 if it has `scales`."""
+
+    def __init__(
+        self, known: SeriesSet, order: int, bias: np.ndarray, weight: np.ndarray, scales: np.ndarray | None = None
+    ) -> None:
+        self._known = known
+        self.bias = constant(bias.reshape(1, -1).astype(np.float32))
+        self._op = Op(Kernel.PRODUCT, order, positions=1, channels=bias.size, pitch=self.bias.series.size)
+        _make_product(self._op, weight.reshape(1, len(weight), -1), scales)
+        self._quantizer = None if scales is None else _quantizer(order, positions=1, channels=len(weight), grid=None)
+
+    def of(self, x: Column, lag: int) -> Column:
+        """The product of `x`, computed at `lag`."""
+        if self._quantizer:
+            x = self._known.column(self._quantizer, [x], lag=lag)
+        return self._known.column(self._op, [self.bias, x], taps=(0,), lag=lag)
+
+
+def _make_product(op: Op, weight: np.ndarray, scales: np.ndarray | None) -> None:
+    """Makes `op` multiply by `weight`, (segments, inputs, outputs), which is int8 if it has `scales`."""
+    if scales is None:
+        op.kernel = Kernel.PRODUCT
+        rows = weight.reshape(-1, op.channels).astype(np.float32, copy=False)
+    else:
+        op.kernel = Kernel.INT8_PRODUCT
+        op.scales = padded(scales.reshape(-1))
+        rows = in_groups(weight)
+    op.inner = weight.shape[1]
+    op.weights = in_panels(rows)
+    op.weight_rows = len(rows)
+
+
+def _quantizer(order: int, positions: int, channels: int, grid: int8.Grid | None) -> Op:
+    """The op that turns rows to bytes: on this grid, or else on each row's own."""
+    padded_channels = whole_vectors(4 * channels) // 4  # the kernel writes a byte for every lane that it reads
+    pitch = whole_vectors(QUANTIZED.itemsize + padded_channels)
+    variant = QUANTIZATIONS.index("dynamic" if grid is None else "static")
+    scales = None if grid is None else np.array([(grid.scale, grid.zero)], GRID)
+    return Op(Kernel.QUANTIZE, order, positions, channels, pitch, variant, scales=scales)
+
+
+def _rounding(grid: int8.Grid) -> tuple[str, np.ndarray]:
+    """The epilogue that moves each number to the nearest one that a byte on this grid stands for."""
+    return "round", np.array([grid.scale, -grid.zero, 255 - grid.zero], np.float32)

@@ -1,17 +1,18 @@
-"""One rule per kind of layer: its columns from its inputs' columns."""
+"""One rule for each kind of layer, which gives its columns from its inputs' columns."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
-from ticktrim.engine.kernels.tables import FINISHES, FOLDS, Kernel, whole_vectors
+from ticktrim.engine.kernels.tables import ACCUMULATIONS, Kernel, whole_vectors
 from ticktrim.engine.planner import products
-from ticktrim.engine.planner.series import Column, Recipe, Series, SeriesSet, constant, padded
+from ticktrim.engine.planner.series import Column, Op, Series, SeriesSet, constant, padded
 from ticktrim.graph.layers import (
     Activation,
     Affine,
+    Attention,
     Cast,
     Combine,
     Concat,
@@ -19,6 +20,7 @@ from ticktrim.graph.layers import (
     Crop,
     Layer,
     Normalize,
+    Opaque,
     Pool,
     Recurrent,
     Select,
@@ -28,125 +30,169 @@ from ticktrim.graph.network import INPUT, Network
 
 
 class Derivation:
-    """The series that compute the `wanted` values of a network, and deliver each as a plain array."""
+    """The `series` that compute the `wanted` values of a network from its `ticks`.
+
+    Each of `results` holds one of those values as a plain (steps, width, channels) array, without padding.
+    """
 
     def __init__(self, network: Network, wanted: Sequence[str]) -> None:
-        self._network, self._set = network, SeriesSet()
         layers = network.needed(wanted)
-        self._uses = Counter([*wanted, *(name for layer in layers for name in layer.inputs)])
-        self._writers: dict[str, Recipe] = {}  # the values that one recipe writes and nothing else sees
-        self._rectified: set[str] = set()
-        window, pitch = network.signature.window, self._pitch(INPUT)
-        self.ticks = Series(pitch, pitch)
-        self._columns = {INPUT: [Column(self.ticks, window - 1 - step) for step in range(window)]}
-        self._order = 0
+        self._network = network
+        self._known = SeriesSet()
+        self._reader_counts = Counter([*wanted, *(name for layer in layers for name in layer.inputs)])
+        self._writers: dict[str, Op] = {}  # the op that writes a value, where an epilogue can be added to it
+        self._after_relu: set[str] = set()  # the values that hold many zeros
+        self._order = 0  # the position of the layer at hand
+
+        tick_size = self._pitch(INPUT)
+        self.ticks = Series(pitch=tick_size, size=tick_size)
+        self._columns = {INPUT: [Column(self.ticks, lag) for lag in reversed(range(network.signature.window))]}
         for layer in layers:
             self._columns[layer.name] = self._layer(layer)
             self._order += 1
-        self.results = [self._deliver(name) for name in wanted]
-        self.series = self._set.demanded(self.results)
+        self.results = [self._as_array(name) for name in wanted]
+        self.series = self._known.needed_for(self.results)
 
     def dtype(self, name: str) -> np.dtype:
         return np.dtype(np.float64 if name in self._network.doubles else np.float32)
 
-    def _pitch(self, name: str) -> int:
-        return whole_vectors(self._network.shapes[name].channels * self.dtype(name).itemsize)
-
-    def _recipe(self, name: str, kernel: Kernel, **more: Any) -> Recipe:
-        _, width, channels = self._network.shapes[name]
-        double = name in self._network.doubles
-        self._writers[name] = Recipe(kernel, self._order, width, channels, self._pitch(name), double=double, **more)
-        return self._writers[name]
-
-    def _each(self, recipe: Recipe, *operands: Sequence[Column]) -> list[Column]:
-        """Step by step. An operand with a single step meets every step."""
-        steps, taps = max(map(len, operands)), tuple(range(len(operands) - 1))
-        whole = [list(columns) * (steps // len(columns)) for columns in operands]
-        return [self._set.column(recipe, step, taps) for step in zip(*whole, strict=True)]
-
     def _layer(self, layer: Layer) -> list[Column]:
-        name, source = layer.name, layer.inputs[0]
-        x, shape, dtype = self._columns[source], self._network.shapes[source], self.dtype(source)
+        """The layer's columns, oldest first."""
+        source = layer.inputs[0]
+        x = self._columns[source]
         match layer:
             case Crop():
-                if source in self._rectified:
-                    self._rectified.add(name)
-                return x[layer.start : layer.stop : layer.stride]
+                if source in self._after_relu:
+                    self._after_relu.add(layer.name)
+                return [x[step] for step in layer.steps_read().steps]
             case Conv():
-                recipe = self._recipe(name, Kernel.FOLD)
-                return products.conv(self._set, recipe, layer, x, shape, source in self._rectified)
-            case Recurrent():
-                return products.recurrent(self._set, self._order, layer, x)
+                op = self._new_op(layer.name, Kernel.ACCUMULATE)
+                shape = self._network.shapes[source]
+                return products.conv(self._known, op, layer, x, shape, after_relu=source in self._after_relu)
+            case Recurrent(reverse=False):
+                return products.recurrent(self._known, self._order, layer, x)
             case Pool():
                 return self._pool(layer)
             case Activation():
                 if layer.function == "relu":
-                    self._rectified.add(name)
-                return self._finished(layer, layer.function, [layer.alpha, layer.beta])
+                    self._after_relu.add(layer.name)
+                return self._as_epilogue(layer, layer.function, [layer.alpha, layer.beta])
             case Softmax():
-                return self._finished(layer, "log_softmax" if layer.log else "softmax", [0])
+                return self._as_epilogue(layer, "log_softmax" if layer.log else "softmax", [])
             case Normalize():
-                return self._finished(layer, "normalize", [layer.epsilon])
-            case Affine() if layer.scale.shape[:2] == layer.shift.shape[:2] == (1, 1):
-                return self._finished(layer, "affine", [layer.scale[0, 0], layer.shift[0, 0]])
+                return self._as_epilogue(layer, "normalize", [layer.epsilon])
             case Affine():
-                for how, steps, neutral in (("mul", layer.scale, 1), ("add", layer.shift, 0)):
-                    if (steps != neutral).any():
-                        x = self._fold(name, how, x, [constant(step.astype(dtype)) for step in steps])
-                return x
+                return self._affine(layer)
             case Combine():
-                return self._fold(name, layer.operation, x, self._columns[layer.inputs[1]])
+                return self._accumulate(layer.name, layer.operation, x, self._columns[layer.inputs[1]])
             case Concat():
-                sizes = np.array([self._network.shapes[part].channels for part in layer.inputs]) * dtype.itemsize
-                recipe = self._recipe(name, Kernel.JOIN, targets=np.stack([sizes.cumsum() - sizes, sizes], 1))
-                return self._each(recipe, x, *(self._columns[part] for part in layer.inputs))
+                return self._concat(layer)
             case Select():
-                position, channel = np.divmod(layer.index, shape.channels)
-                offsets = constant((position * self._pitch(source) + channel * dtype.itemsize).astype(np.int32))
-                recipe = self._recipe(name, Kernel.GATHER, sources=np.zeros((len(layer.index), 1), int))
-                return self._each(recipe, [offsets], x)
+                return self._select(layer)
             case Cast():
-                return self._each(self._recipe(name, Kernel.CAST), x)
-        raise TypeError(f"{type(layer).__name__} has no streaming rule")
+                return self._step_by_step(self._new_op(layer.name, Kernel.CAST), x)
+            case Recurrent() | Attention() | Opaque():
+                raise ValueError(f"{layer.name} needs the whole window, and has no rule for a single tick")
+            case _:
+                assert_never(layer)
 
-    def _fold(self, name: str, how: str, *operands: Sequence[Column]) -> list[Column]:
-        return self._each(self._recipe(name, Kernel.FOLD, variant=FOLDS.index(how)), *operands)
+    def _affine(self, layer: Affine) -> list[Column]:
+        if layer.per_channel:
+            return self._as_epilogue(layer, "affine", [layer.scale[0, 0], layer.shift[0, 0]])
+        x = self._columns[layer.inputs[0]]
+        dtype = self.dtype(layer.name)
+        if (layer.scale != 1).any():
+            x = self._accumulate(layer.name, "mul", x, [constant(step.astype(dtype)) for step in layer.scale])
+        if (layer.shift != 0).any():
+            x = self._accumulate(layer.name, "add", x, [constant(step.astype(dtype)) for step in layer.shift])
+        return x
 
-    def _finished(self, layer: Layer, function: str, parameters: list[Any]) -> list[Column]:
-        """Fused into the recipe that writes its input, or else applied to a copy."""
+    def _concat(self, layer: Concat) -> list[Column]:
+        channels = np.array([self._network.shapes[name].channels for name in layer.inputs])
+        sizes = channels * self.dtype(layer.name).itemsize
+        offsets = sizes.cumsum() - sizes
+        op = self._new_op(layer.name, Kernel.JOIN, join_targets=np.stack([offsets, sizes], axis=1))
+        parts = [self._columns[name] for name in layer.inputs]
+        return self._step_by_step(op, parts[0], *parts)  # a join ignores its first operand
+
+    def _select(self, layer: Select) -> list[Column]:
         source = layer.inputs[0]
-        columns = self._columns[source]
-        if source in self._writers and self._uses[source] == 1:
-            self._writers[layer.name] = self._writers[source]
-        else:
-            columns = self._fold(layer.name, "add", columns)
-        numbers = padded(np.array(parameters, self.dtype(source)))
-        self._writers[layer.name].finishes.append((FINISHES.index(function), numbers))
-        return columns
+        position, channel = np.divmod(layer.index, self._network.shapes[source].channels)
+        offsets = position * self._pitch(source) + channel * self.dtype(source).itemsize
+        from_column_start = np.zeros((len(layer.index), 1), int)
+        op = self._new_op(layer.name, Kernel.GATHER, sources=from_column_start)
+        return self._step_by_step(op, [constant(offsets.astype(np.int32))], self._columns[source])
 
     def _pool(self, layer: Pool) -> list[Column]:
-        source, (_, width, channels) = layer.inputs[0], self._network.shapes[layer.name]
-        shape, dtype, is_max = self._network.shapes[source], self.dtype(source), layer.kind == "max"
-        start = constant(np.full((1, channels), -np.inf if is_max else 0, dtype))
-        recipe = self._recipe(layer.name, Kernel.FOLD, variant=FOLDS.index("max" if is_max else "add"))
-        recipe.sources, recipe.padding = products.positions_read(layer.across, shape.width), start.series
-        recipe.accumulates = True
-        columns = products.slide(self._set, recipe, start, self._columns[source], layer.time)
+        source = layer.inputs[0]
+        _, width, channels = self._network.shapes[layer.name]
+        dtype = self.dtype(source)
+        is_max = layer.kind == "max"
+        neutral = constant(np.full((1, channels), -np.inf if is_max else 0, dtype))
+        sources = products.sources_of(layer.across, self._network.shapes[source].width)
+        op = self._new_op(
+            layer.name,
+            Kernel.ACCUMULATE,
+            variant=ACCUMULATIONS.index("max" if is_max else "add"),
+            sources=sources,
+            padding=neutral.series,
+            is_splittable=True,
+        )
+        columns = products.slide(self._known, op, neutral, self._columns[source], layer.time)
         if is_max:
             return columns
-        across = (recipe.sources >= 0).sum(axis=1, keepdims=True) * np.ones((width, channels), dtype)
-        counts = [len(column.series.taps) for column in columns]
-        if layer.count_padding:
-            across[:], counts = layer.across.taps, [layer.time.taps] * len(columns)
-        divisors = {count: constant((count * across).astype(dtype)) for count in set(counts)}
-        return self._fold(layer.name, "div", columns, [divisors[count] for count in counts])
 
-    def _deliver(self, name: str) -> Series:
+        # A mean divides each sum by the taps that it took in time, times those that it took across the book.
+        if layer.count_padding:
+            time_taps = [layer.time.taps] * len(columns)
+            across_taps = np.full(width, layer.across.taps)
+        else:
+            time_taps = [len(column.series.taps) for column in columns]
+            across_taps = (sources >= 0).sum(axis=1)
+        per_time_tap = across_taps[:, None].repeat(channels, axis=1)  # (width, channels)
+        divisors = {count: constant((count * per_time_tap).astype(dtype)) for count in set(time_taps)}
+        return self._accumulate(layer.name, "div", columns, [divisors[count] for count in time_taps])
+
+    def _as_epilogue(self, layer: Layer, function: str, parameters: list[Any]) -> list[Column]:
+        """Adds the function to the op that writes the layer's input if nothing else reads that, or else to a copy."""
+        source = layer.inputs[0]
+        columns = self._columns[source]
+        if source in self._writers and self._reader_counts[source] == 1:
+            self._writers[layer.name] = self._writers[source]
+        else:
+            columns = self._accumulate(layer.name, "add", columns)  # with nothing to add, it copies
+        self._writers[layer.name].epilogue.append((function, padded(np.array(parameters, self.dtype(source)))))
+        return columns
+
+    def _as_array(self, name: str) -> Series:
+        """The series that joins all of a value's columns into one array, at every answer."""
         steps, width, channels = self._network.shapes[name]
-        row = channels * self.dtype(name).itemsize
-        targets = np.stack([np.arange(steps) * width * row, np.full(steps, row)], 1)
-        recipe = Recipe(Kernel.JOIN, self._order, width, channels, row, targets=targets)
+        row_size = channels * self.dtype(name).itemsize
+        offsets = np.arange(steps) * width * row_size
+        join_targets = np.stack([offsets, np.full(steps, row_size)], axis=1)
+        op = Op(Kernel.JOIN, self._order, width, channels, pitch=row_size, join_targets=join_targets)
         columns = self._columns[name]
-        series = self._set.column(recipe, [columns[-1], *columns], tuple(range(steps)), lag=0).series
-        series.size = steps * width * row
+        series = self._known.column(op, [columns[-1], *columns], tuple(range(steps)), lag=0).series
+        series.size = steps * width * row_size
         return series
+
+    def _accumulate(self, name: str, how: str, *operands: Sequence[Column]) -> list[Column]:
+        return self._step_by_step(self._new_op(name, Kernel.ACCUMULATE, variant=ACCUMULATIONS.index(how)), *operands)
+
+    def _step_by_step(self, op: Op, *operands: Sequence[Column]) -> list[Column]:
+        """The op on the same step of each operand. An operand with a single step meets every step."""
+        steps = max(map(len, operands))
+        taps = tuple(range(len(operands) - 1))
+        repeated = [list(columns) * (steps // len(columns)) for columns in operands]
+        return [self._known.column(op, columns, taps) for columns in zip(*repeated, strict=True)]
+
+    def _new_op(self, name: str, kernel: Kernel, **settings: Any) -> Op:
+        """An op that writes the value of this name."""
+        _, width, channels = self._network.shapes[name]
+        is_float64 = name in self._network.doubles
+        op = Op(kernel, self._order, width, channels, self._pitch(name), is_float64=is_float64, **settings)
+        self._writers[name] = op
+        return op
+
+    def _pitch(self, name: str) -> int:
+        return whole_vectors(self._network.shapes[name].channels * self.dtype(name).itemsize)

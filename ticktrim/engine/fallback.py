@@ -1,0 +1,13 @@
+"""Why a model's stream calls run the whole window in onnxruntime, and not the compiled step."""
+
+
+class NoStepError(Exception):
+    """The model can have no compiled step. The message says why."""
+
+
+class NotWorthStreamingError(NoStepError):
+    """Too little of the model could stream. This is the only cause that needs no warning."""
+
+
+class WrongStepError(NoStepError):
+    """The step's signals differ from onnxruntime's, which is a fault in ticktrim."""

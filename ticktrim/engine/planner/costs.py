@@ -1,0 +1,53 @@
+"""Rough estimates of the step's time. They size the slices of catch-up, and never change a signal."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ticktrim.engine.kernels.cpu import CACHE_BYTES, FETCHED_BYTES_PER_NS, PRODUCTS_PER_NS, TILE_ROWS
+from ticktrim.engine.kernels.tables import Kernel
+from ticktrim.engine.planner.placement import Batch
+
+_SERIES_NS = 10  # to find a series' rows and call its kernel
+_CHANNEL_NS = 0.05  # to write a channel, and again for each function of the epilogue
+_CELL_CHANNEL_NS = 0.7
+_FULL_RATE_ROWS = 4  # a product of fewer rows waits for its weights to arrive,
+_FEW_ROWS_SLOWDOWN = 4  # and is this many times slower
+_INT8_SPEEDUP = 3
+_MOST_PREFETCH_SHARE = 0.05  # of a tick's whole work
+
+
+def cumulative_ns(batches: Sequence[Batch], levels: int) -> np.ndarray:
+    """(levels + 1,): the time for one tick's work below each level of slack."""
+    costs = np.zeros(levels + 1)
+    for batch in batches:
+        np.add.at(costs, [series.slack + 1 for series in batch.series], _series_ns(batch))
+    return costs.cumsum().astype(np.int64)
+
+
+def _series_ns(batch: Batch) -> float:
+    op = batch.op
+    products_per_ns = float(PRODUCTS_PER_NS)
+    if len(batch.series) * op.positions < _FULL_RATE_ROWS:
+        products_per_ns /= _FEW_ROWS_SLOWDOWN
+    if op.kernel == Kernel.INT8_PRODUCT:
+        products_per_ns *= _INT8_SPEEDUP
+    channel_ns = _CELL_CHANNEL_NS if op.kernel == Kernel.CELL else _CHANNEL_NS * (1 + len(op.epilogue))
+    return _SERIES_NS + batch.series[0].products / products_per_ns + channel_ns * op.positions * op.channels
+
+
+def least_levels(batches: Sequence[Batch]) -> int:
+    """The fewest levels worth a pass: enough to fill a tile's rows, if any product has that many series."""
+    fills_tiles = any(len(batch.series) >= TILE_ROWS and batch.series[0].products for batch in batches)
+    return TILE_ROWS if fills_tiles else 1
+
+
+def prefetch_size(answer_weight_bytes: int, working_bytes: int, tick_ns: int) -> int:
+    """How much of an answer's weights to fetch again when catch-up ends.
+
+    That pays if catch-up, which reads `working_bytes`, may push them out of the cache, and if it adds little time.
+    """
+    size = min(answer_weight_bytes, CACHE_BYTES)
+    may_evict = working_bytes > CACHE_BYTES // 2
+    is_cheap = size / FETCHED_BYTES_PER_NS < _MOST_PREFETCH_SHARE * tick_ns
+    return size if may_evict and is_cheap else 0

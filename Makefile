@@ -41,6 +41,7 @@ wheel-check: $(DEV)  ## install a built wheel without torch, and run the demo ou
 proto: $(DEV)  ## regenerate ticktrim/wire from proto/
 	$(BIN)/python -m grpc_tools.protoc -Iticktrim/wire=proto --python_out=. --pyi_out=. proto/signals.proto proto/inference.proto
 	$(BIN)/python -m grpc_tools.protoc -Iticktrim/wire=proto --grpc_python_out=. proto/signals.proto
+	mv ticktrim/wire/signals_pb2_grpc.py testkit/  # stock stubs, which only tests and benchmarks call
 
 .PHONY: demo-model
 demo-model: $(DEV)  ## retrain the model that `ticktrim demo` ships, on the simulated market

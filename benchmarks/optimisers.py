@@ -29,7 +29,7 @@ CALIBRATION_WINDOWS = 2048
 VALIDATION_WINDOWS = 3072
 CHECKPOINT_WINDOWS = 1024
 RATE_FACTOR = 3.0
-HEADER = ("model", "units kept", "before", "SOAP", "AdamW, equal steps", "AdamW, equal CPU time", "AdamW's best rate")
+HEADER = ["model", "units kept", "SOAP", "AdamW, equal steps", "AdamW, equal CPU time"]
 
 
 class Score(NamedTuple):
@@ -87,8 +87,7 @@ def compare(name: str, kept: float, steps: int) -> list[str]:
     soap = run("SOAP", Soap, steps)
     rate, equal_steps = best_rate(lambda rate: run(f"AdamW at {rate:.2g}×", adamw(rate), steps))
     equal_time = run(f"AdamW at {rate:.2g}×", adamw(rate), round(steps * soap.cpu_s / equal_steps.cpu_s))
-    scores = map(str, (soap, equal_steps, equal_time))
-    return [name, f"{kept:.0%}", f"{fidelity_of(student):.4f}", *scores, f"{rate:.2g}× SOAP's"]
+    return [name, f"{kept:.0%}", *(f"{score.fidelity:.4f}" for score in (soap, equal_steps, equal_time))]
 
 
 if __name__ == "__main__":

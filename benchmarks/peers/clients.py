@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.peers.cases import Case
 from benchmarks.peers.servers import Servers
+from testkit.signals_pb2_grpc import SignalServiceStub
 from ticktrim import AsyncClient, Client
 from ticktrim.wire.signals_pb2 import Tick
-from ticktrim.wire.signals_pb2_grpc import SignalServiceStub
 
 BLOCK = 16  # the two take turns by blocks of calls
 SKIP = 100  # calls that fill the window

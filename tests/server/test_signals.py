@@ -4,10 +4,10 @@ import pytest
 
 from testkit.harness import wait_until
 from testkit.models import BREAK_S, FEATURES, WINDOW, lstm
+from testkit.signals_pb2_grpc import SignalServiceStub
 from testkit.talk import Conversation, connect, describe, expected, random_rows, same
 from ticktrim.bundle.manifest import version_of
 from ticktrim.wire import signals_pb2 as pb
-from ticktrim.wire.signals_pb2_grpc import SignalServiceStub
 
 MODEL = lstm()
 ROWS = random_rows(60, FEATURES)

@@ -15,7 +15,6 @@ from ticktrim.wire import signals_pb2 as pb
 SERVICE = "ticktrim.v1.SignalService"
 STREAM = f"/{SERVICE}/Stream"
 DESCRIBE = f"/{SERVICE}/Describe"
-SYMBOL_BYTES = 128
 
 
 def _packed_classes(*names: str) -> list[Any]:

@@ -42,6 +42,8 @@ class CompiledStream(Stream):
         self._state_address = state.address
         self._dtype = state.ticks.dtype
         self._features = program.signature.features
+        self._float32_size = 4 * self._features
+        self._float64_size = 8 * self._features
         self._contiguous_strides = (self._dtype.itemsize,)
         self._push_own_dtype = self._step.push_float64 if self._dtype == np.float64 else self._step.push_float32
         self._push_bytes = self._step.push_bytes_with_gil
@@ -78,7 +80,8 @@ class CompiledStream(Stream):
         return None
 
     def push_bytes(self, tick: bytes, doubles: bool) -> bytes | None:
-        if self._has_float32_signal and type(tick) is bytes and len(tick) == self._features * (8 if doubles else 4):
+        size = self._float64_size if doubles else self._float32_size
+        if self._has_float32_signal and type(tick) is bytes and len(tick) == size:
             push = self._push_bytes
             status = push(self._program_address, self._push_scratch.address, self._state_address, tick, doubles)
             if status == _ANSWERED:

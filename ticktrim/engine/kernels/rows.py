@@ -245,7 +245,7 @@ def quantize(code: Code, call: Call) -> None:
                 rounded = _clip_to_byte((x / scale).apply("rint") + zero)
                 code.store(rounded.convert("trunc", ir.VectorType(BYTE, LANES)), output, at // 4 + QUANTIZED.itemsize)
                 is_nan = x.differs(x) & code.lanes_before(FLOATS, size - at)
-                nan_masks.set(nan_masks.get() + is_nan.convert("bitcast", ir.IntType(LANES)).convert("zext", INT))
+                nan_masks.set(nan_masks.get() + is_nan.as_bits())
             # A byte cannot hold a NaN, so the scale carries it on to the signal.
             code.store((nan_masks.get() > 0).where(math.nan, scale.first()), output, offset_of(QUANTIZED, "scale"))
             code.store(_clip_to_byte(zero).first(), output, offset_of(QUANTIZED, "zero"))
@@ -267,12 +267,13 @@ def _clip_to_byte(whole: Value) -> Value:
 
 @kernel
 def has_nonfinite(code: Code, row: Value, size: Value, is_float64: Value) -> Value:
-    """1 if the row holds a NaN or an infinity, else 0. Only for those is x × 0 not 0."""
+    """1 if the first `size` bytes hold a NaN or an infinity, else 0. It reads no byte past them."""
     found = Variable(code.value(INT, 0))
     for kind, _ in _precisions(code, is_float64):
-        total = _reduce(kind, row, size, term=lambda x: x * 0.0)
-        found.set(total.first().differs(0.0).convert("zext", INT))
-    return found.get()
+        for at in code.range(size, VECTOR_BYTES):
+            x = code.load_first(size - at, row + at).convert("bitcast", kind)
+            found.set(found.get() + (x * 0.0).differs(0.0).as_bits())  # only for those two is x × 0 not 0
+    return (found.get() > 0).convert("zext", INT)
 
 
 @kernel

@@ -95,6 +95,10 @@ class Value:
         typed = chosen if isinstance(chosen, Value) else otherwise
         return Value(self.code, self.code.builder.select(self.ir, typed.like(chosen).ir, typed.like(otherwise).ir))
 
+    def as_bits(self) -> "Value":
+        """A comparison of vectors as an `INT`, with a bit for each lane."""
+        return self.convert("bitcast", ir.IntType(self.type.count)).convert("zext", INT)
+
     def at_least(self, floor: Any) -> "Value":
         """Keeps a NaN, as `at_most` does, so that an overflow reaches the signal and is seen there."""
         return (self < floor).where(floor, self)
@@ -256,6 +260,8 @@ def kernel(body: Callable[..., Value | None]) -> Any:
         if function.is_declaration:
             function.linkage = "internal"
             function.attributes.add("noinline")
+            # Otherwise, in some processes, a sum that spills to the stack straddles two cache lines and slows its loop.
+            function.attributes.alignstack = VECTOR_BYTES
             code = Code(ir.IRBuilder(function.append_basic_block()))
             result = body(code, *(Value(code, argument) for argument in function.args))
             code.builder.ret(INT(0) if result is None else result.ir)

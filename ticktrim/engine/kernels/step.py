@@ -37,13 +37,13 @@ def push(program: int, scratch: int, state: int, tick: int, is_float64: bool) ->
         return Status.REFUSED.value
 
     newest = counters.seen - 1
-    control = _disable_denormals()
+    control = _disable_denormals(())
     while counters.oldest <= newest:
         chosen, stop = _next_pass_for_answer(header, counters)
         _advance(program, scratch, state, chosen, stop)
         if chosen >= newest:
             break
-    _restore_denormals(control)
+    _restore_denormals((control,))
 
     if counters.seen < header.window:
         return Status.WARMING_UP.value
@@ -58,7 +58,7 @@ def work(program: int, scratch: int, state: int, budget_ns: int) -> int:
     header = program_at(program, 0)
     counters = state_at(state, 0)
     newest = counters.seen - 1
-    control = _disable_denormals()
+    control = _disable_denormals(())
     while counters.oldest <= newest:
         chosen, stop = _next_pass_for_catch_up(program, counters, budget_ns)
         spent_ns = _cost_ns(program, stop) - _cost_ns(program, counters.done[chosen % MAX_BEHIND])
@@ -68,7 +68,7 @@ def work(program: int, scratch: int, state: int, budget_ns: int) -> int:
         budget_ns -= spent_ns
         if budget_ns < spent_ns:  # another such pass would not fit
             break
-    _restore_denormals(control)
+    _restore_denormals((control,))
 
     if counters.oldest > newest:
         return Progress.DONE.value
@@ -123,11 +123,13 @@ def _enter(program: int, scratch: int, state: int, tick: int, is_float64: bool) 
     header = program_at(program, 0)
     counters = state_at(state, 0)
     precision = header.tick_is_float64
-    converted = scratch + header.scratch_tick
-    rows.copy_numbers((converted, precision, tick, is_float64, header.features))
-    if rows.has_nonfinite((converted, header.features * (8 if precision else 4), precision)):
+    if is_float64 != precision:
+        converted = scratch + header.scratch_tick
+        rows.copy_numbers((converted, precision, tick, is_float64, header.features))
+        tick = converted
+    if rows.has_nonfinite((tick, header.features * (8 if precision else 4), precision)):
         return False
-    rows.copy_numbers((_ring_row(header, state, counters.seen), precision, converted, precision, header.features))
+    rows.copy_numbers((_ring_row(header, state, counters.seen), precision, tick, precision, header.features))
     counters.seen += 1
     return True
 
@@ -199,29 +201,27 @@ def _cost_ns(program: int, level: int) -> int:
     return int64_at(program + program_at(program, 0).costs, level).value
 
 
-@inline
-def _disable_denormals() -> int:
-    """Returns the thread's previous setting."""
-    return _exchange_control((~_NO_DENORMALS, _NO_DENORMALS))
-
-
-@inline
-def _restore_denormals(control: int) -> None:
-    _exchange_control((0, control))
-
-
 @kernel
-def _exchange_control(code: Code, keep: Value, add: Value) -> Value | None:
-    """Sets x86's floating-point control register to `old & keep | add`, and returns the old."""
+def _disable_denormals(code: Code) -> Value | None:
+    """Returns the thread's floating-point control register as it was."""
     if not cpu.X86:
         return None
     slot = cgutils.alloca_once(code.builder, WORD)
-    pointer = Value(code, code.builder.bitcast(slot, cgutils.voidptr_t))
-    code.call("llvm.x86.sse.stmxcsr", ir.VoidType(), pointer)
-    old = Value(code, code.builder.load(slot)).convert("zext", INT)
-    code.builder.store(((old & keep) + add).convert("trunc", WORD).ir, slot)
-    code.call("llvm.x86.sse.ldmxcsr", ir.VoidType(), pointer)
-    return old
+    code.call("llvm.x86.sse.stmxcsr", ir.VoidType(), Value(code, slot))
+    control = Value(code, code.builder.load(slot)).convert("zext", INT)
+    _set_control(code, (control & ~_NO_DENORMALS) + _NO_DENORMALS)
+    return control
+
+
+@kernel
+def _restore_denormals(code: Code, control: Value) -> None:
+    if cpu.X86:
+        _set_control(code, control)
+
+
+def _set_control(code: Code, control: Value) -> None:
+    slot = cgutils.alloca_once_value(code.builder, control.convert("trunc", WORD).ir)
+    code.call("llvm.x86.sse.ldmxcsr", ir.VoidType(), Value(code, slot))
 
 
 @kernel

@@ -99,7 +99,7 @@ PROGRAM = _record(
     "answer_weights",  # offset of the weights that an answer reads
     "prefetch_size",  # how much of those to fetch into the cache when catch-up ends
     "scratch_size",
-    "scratch_tick",  # offset of the arriving tick, while it is checked
+    "scratch_tick",  # offset of an arriving tick that had to be converted, while it is checked
     "scratch_rows",  # offset of the rows' addresses for the running op
     "scratch_nonzeros",  # offset of a sparse product's NONZERO list
     "state_size",

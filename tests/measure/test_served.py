@@ -36,14 +36,14 @@ def test_each_model_gets_its_own_figures_from_one_server(calls, monkeypatch):
 
 
 def test_ctrl_c_during_a_measurement_is_not_swallowed(tmp_path, monkeypatch):
-    record = replay._Load._record
+    record = replay._Replayer._record
 
     def interrupting(load, reply, now_ns):
         record(load, reply, now_ns)
         if load._answered == 20:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    monkeypatch.setattr(replay._Load, "_record", interrupting)
+    monkeypatch.setattr(replay._Replayer, "_record", interrupting)
     (tmp_path / "m.onnx").write_bytes(bundles.mlp(8))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     try:

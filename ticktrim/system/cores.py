@@ -5,18 +5,21 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
 from ticktrim.errors import InputError
 from ticktrim.system.timers import set_timer_slack
+from ticktrim.system.topology import cpu_quota, same_core
 
 _LINUX = sys.platform == "linux"
 _HAS_SCHEDSTAT = os.path.exists("/proc/thread-self/schedstat")
-_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-_LIBC = ctypes.PyDLL(None)  # its calls keep Python's lock, so they give no helper a turn
+_LIBC = ctypes.PyDLL(None) if _LINUX else None  # its calls keep Python's lock, so they give no helper a turn
 _LOWEST_PRIORITY = 19
+_same_core_cached = cache(same_core)  # the serving thread must not wait for a file
 
 
 @dataclass(frozen=True)
@@ -24,30 +27,37 @@ class Cores:
     """The logical CPUs of one server."""
 
     serving: frozenset[int]
-    spare: frozenset[int]  # for everything but ticks; empty with one core
+    spare: frozenset[int]  # on other cores, for everything but ticks; empty with one core
+    hyperthreads: frozenset[int] = frozenset()  # of a pinned core: only short chores run there, if nothing is spare
 
 
-def share_cores(cpu: int | None) -> Cores:
+def share_cores(cpu: int | None, same_core: Callable[[int], frozenset[int]] = same_core) -> Cores:
     """Unpinned, the server and its helpers may each use any core."""
     allowed = frozenset(os.sched_getaffinity(0) if _LINUX else range(os.cpu_count() or 1))
     if cpu is None:
-        return Cores(allowed, allowed if len(allowed) > 1 else frozenset())
+        has_another_core = bool(allowed - same_core(min(allowed)))
+        return Cores(allowed, allowed if has_another_core else frozenset())
     if not _LINUX:
         raise InputError("only Linux can pin a process to a core: drop --cpu")
-    if cpu not in allowed:
-        raise InputError(f"this process may not run on core {cpu}: give --cpu one of {sorted(allowed)}")
-    return Cores(frozenset({cpu}), allowed - {cpu})
+    if not _may_run_on(cpu):
+        raise InputError(f"this process may not run on core {cpu}: give --cpu one that its cpuset holds")
+    return Cores(frozenset({cpu}), allowed - same_core(cpu), allowed & same_core(cpu) - {cpu})
 
 
-def has_spare_core(cores: Cores, quota_file: Path = _QUOTA) -> bool:
-    """Under a container's quota of less than two cores, a child process would get the server throttled too."""
-    quota, period = quota_file.read_text().split() if quota_file.exists() else ("max", "")
-    return bool(cores.spare) and (quota == "max" or int(quota) >= 2 * int(period))
+def _may_run_on(cpu: int) -> bool:
+    """Cores that `isolcpus` sets aside lie outside the mask that a process inherits, so only trying tells."""
+    with ThreadPoolExecutor(1) as trial:
+        return trial.submit(os.sched_setaffinity, 0, {cpu}).exception() is None
+
+
+def has_spare_core(cores: Cores) -> bool:
+    """Under a quota of less than two cores, a child process would get the server throttled too."""
+    return bool(cores.spare) and cpu_quota() >= 2
 
 
 def spare_cores_now(cores: Cores) -> frozenset[int]:
     """Call it on the serving thread. Unless that is pinned, the serving core is wherever it runs now."""
-    return cores.spare - {_LIBC.sched_getcpu()} if _LINUX else frozenset()
+    return cores.spare - _same_core_cached(_LIBC.sched_getcpu()) if _LIBC else frozenset()
 
 
 def become_serving_thread(cores: Cores) -> None:
@@ -59,7 +69,7 @@ def become_serving_thread(cores: Cores) -> None:
 
 
 def become_helper_thread(cores: Cores) -> None:
-    _settle(cores.spare or cores.serving, timer_slack_ns=5_000_000)
+    _settle(cores.spare or cores.serving | cores.hyperthreads, timer_slack_ns=5_000_000)
 
 
 def _settle(cpus: frozenset[int], timer_slack_ns: int) -> None:

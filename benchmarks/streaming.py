@@ -56,13 +56,12 @@ class Subject:
         return stream
 
 
-def against_window(subject: Subject, seconds: float) -> tuple[float, float, float]:
-    """Median µs of a bound onnxruntime call, of an answer, and of a tick with its catch-up. They take turns."""
+def against_window(subject: Subject, seconds: float, count: int) -> tuple[float, float, float]:
+    """Median µs of a bound onnxruntime call, an answer, and a tick with its catch-up, in turns of `count` calls."""
     stream = subject.primed()
     baseline = subject.baseline
     window = subject.model.signature.window
     ticks = list(subject.rows)
-    count = 30 if subject.model.name == "B" else 200  # calls in a round: B's take milliseconds
     rounds = []
     deadline = perf_counter() + seconds
     while perf_counter() < deadline:
@@ -109,7 +108,8 @@ def as_times(ratio: float) -> str:
 
 
 def headline(subject: Subject, seconds: float) -> list[str]:
-    window_us, answer_us, tick_us = against_window(subject, seconds)
+    count = 30 if subject.model.name == "B" else 200  # B's calls take milliseconds
+    window_us, answer_us, tick_us = against_window(subject, seconds, count)
     answer = [f"{answer_us:.1f}", as_times(window_us / answer_us)]
     rates = [f"{1e6 / window_us:,.0f}", f"{1e6 / tick_us:,.0f}", as_times(window_us / tick_us)]
     return [subject.model.name, f"{window_us:.0f}", *answer, *rates]

@@ -15,12 +15,18 @@ from ticktrim.graph.source import signature_of, with_meaning
 WINDOW, FEATURES = 8, 4
 
 
-def mlp(width, seed=0, features=FEATURES, inputs=None):
-    """The first `width` units of one wide network, whose later units matter less and less."""
-    random = np.random.default_rng(seed)
+def mlp(width, seed=0, features=FEATURES, inputs=None, classes=(0, 1, 2)):
+    """The first `width` units of one wide network, whose later units matter less and less.
+
+    Another `seed` gives a retrained model: its signals differ, and do not run against the first one's.
+    """
+    random = np.random.default_rng(0)
     size = WINDOW * features
     first = random.normal(size=(4096, size))[:width].T / size**0.5
     second = (random.normal(size=(4096, 3)) / np.arange(1, 4097)[:, None] ** 1.5)[:width]
+    if seed:
+        second = second * np.random.default_rng(seed).uniform(0.7, 1.3, (4096, 3))[:width]
+    second = second[:, list(classes)]
     graph = helper.make_graph(
         [
             helper.make_node("Flatten", ["window"], ["flat"]),
@@ -50,17 +56,27 @@ def random_windows(count, seed=0, features=FEATURES):
     return np.random.default_rng(seed).normal(size=(count, WINDOW, features)).astype(np.float32)
 
 
-def contents(*, seed=0, widths=(64, 32, 16, 8), chosen=1, features=FEATURES, inputs=None, calls="stream", **fields):
+def contents(
+    *,
+    seed=0,
+    widths=(64, 32, 16, 8),
+    chosen=1,
+    features=FEATURES,
+    inputs=None,
+    classes=(0, 1, 2),
+    calls="stream",
+    **fields,
+):
     """A manifest and its files. The stated latencies are made up: 1 µs per unit. `fields` are the manifest's."""
     windows = random_windows(256, features=features)
-    dense = mlp(2 * widths[0], seed, features, inputs)
+    dense = mlp(2 * widths[0], seed, features, inputs, classes)
     reference = signals(dense, windows)
     calibration = io.BytesIO()
     np.save(calibration, windows)
     files = {CALIBRATION: calibration.getvalue(), CURVES: b"[]", REPORT: b"<!doctype html>"}
 
     def rung(file, width):
-        files[file] = mlp(width, seed, features, inputs)
+        files[file] = mlp(width, seed, features, inputs, classes)
         score = fidelity(signals(files[file], windows), reference)
         latency = Latency(0.8 * width, float(width), 0.8 * width)
         return Rung(file, version_of(files[file]), score, score, latency, WINDOW, {"hidden": width}, {})

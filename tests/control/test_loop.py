@@ -26,7 +26,7 @@ from ticktrim.bundle.store import read_bundle
 from ticktrim.control import pins
 from ticktrim.control.loop import ControlLoop, Settings
 from ticktrim.control.worker import jobs
-from ticktrim.control.worker.dispatcher import RESTART_S
+from ticktrim.control.worker.dispatcher import JOB_TIMEOUT_S, RESTART_S, UNMEASURED_S
 from ticktrim.control.worker.process import WorkerProcess
 from ticktrim.errors import InputError
 from ticktrim.runtime.limits import Limits
@@ -94,7 +94,7 @@ class Replica:
         self.serving = ServingLoop(self.runtime, name)
         self.runtime.counters.measure_busy_s = lambda: 0.0
 
-    async def live(self, seconds=1):
+    async def live(self, seconds=1, wait_for_worker=True):
         for _ in range(seconds):
             self.clock.advance(1)
             for _ in range(1000):
@@ -102,8 +102,9 @@ class Replica:
             if self.worker:
                 for window in self._random.normal(size=(50, bundles.WINDOW, bundles.FEATURES)):
                     self.runtime.predict(window.tobytes(), True, self.runtime.model)
-                    self.control.dispatcher.sample()
-                await asyncio.wait([self.worker.job])
+                    self.control.sample.take()
+                if wait_for_worker:
+                    await asyncio.wait([self.worker.job])
             await self.control.poll()
 
     async def live_until(self, condition, most_s=120):
@@ -224,6 +225,67 @@ async def test_the_worker_scores_live_ticks_and_its_death_is_an_alert(bundle):
         await replica.live_until(lambda: not replica.alert("child_failed"), most_s=round(RESTART_S) + 5)
         second_pid = worker.pid
     assert not Path(f"/proc/{second_pid}").exists()
+
+
+@two_cores
+@on_a_loop
+async def test_a_stopped_worker_leaves_no_frozen_fidelity_and_is_replaced(bundle):
+    worker = PatientWorker(CORES)
+    async with running(bundle[0], worker=worker) as replica:
+        await replica.live_until(lambda: replica.metric("ticktrim_live_fidelity") > 0)
+        await asyncio.wait([worker.job])
+        os.kill(worker.pid, signal.SIGSTOP)
+        await replica.live(round(UNMEASURED_S) + 5, wait_for_worker=False)
+        assert np.isnan(replica.metric("ticktrim_live_fidelity")) and replica.alert("fidelity_unmeasured") == 1
+        replica.clock.advance(JOB_TIMEOUT_S)
+        await replica.live(1, wait_for_worker=False)
+        await replica.live_until(lambda: replica.metric("ticktrim_live_fidelity") > 0)
+        assert replica.alert("fidelity_unmeasured") == replica.alert("child_failed") == 0
+
+
+REVERSED = (2, 1, 0)  # "up" where "down" should be
+
+
+async def release(replica):
+    command = asyncio.create_task(asyncio.to_thread(pins.release_held, replica.control.state))
+    while not command.done():
+        await replica.control.poll()
+    return command.result()
+
+
+@on_a_loop
+async def test_a_reversed_bundle_is_held_across_restarts_until_it_is_released(bundle):
+    path, good = bundle
+    async with running(path) as replica:
+        reverse = bundles.write(path, seed=1, classes=REVERSED)
+        await replica.live(3)
+        assert (replica.version, replica.alert("bundle_held")) == (good.model.version, 1)
+        replica.slowdown = 2
+        await replica.live(5)
+        assert replica.version in {rung.version for rung in good.ladder[2:]}  # the old ladder still guards the budget
+    async with running(path) as replica:
+        replica.slowdown = 2
+        await replica.live(10)
+        assert (replica.version, replica.alert("bundle_held")) == (good.model.version, 1)
+        assert await set_pin(replica, reverse.dense.version) and await set_pin(replica, None)
+        assert replica.version == good.model.version
+        assert await release(replica) == (reverse.model.version, True)
+        assert (replica.version, replica.alert("bundle_held")) == (reverse.model.version, 0)
+        with pytest.raises(InputError, match="no bundle is held"):
+            await release(replica)
+
+
+@on_a_loop
+async def test_a_hold_ends_when_another_bundle_takes_the_path(bundle):
+    path, good = bundle
+    async with running(path) as replica:
+        for options in ({}, {"seed": 2}):  # the one in service again, then a retrained one
+            bundles.write(path, classes=REVERSED)
+            await replica.live(2)
+            assert (replica.version, replica.alert("bundle_held")) == (good.model.version, 1)
+            manifest = bundles.write(path, **options)
+            await replica.live(2)
+            assert (replica.version, replica.alert("bundle_held")) == (manifest.model.version, 0)
 
 
 @on_a_loop

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import json
 import os
 import subprocess
@@ -38,6 +40,18 @@ def test_a_second_server_is_refused_until_the_first_ends(folder):
         claim_folder(folder.path, folder.path, "")
     folder.release()
     assert not second.in_use()
+
+
+def test_locks_work_where_an_exclusive_one_needs_a_writer_as_on_nfs(folder, monkeypatch):
+    def flock(file, kind, real=fcntl.flock):
+        if kind & fcntl.LOCK_EX and fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise OSError(errno.EBADF, "Bad file descriptor")
+        real(file, kind)
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    assert StateFolder(folder.path).in_use()
+    folder.release()
+    assert not folder.in_use() and folder.claim()
 
 
 def test_a_restart_that_overlaps_the_old_server_does_not_start_without_its_pin(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import typer
 from ticktrim.cli.compress import compress
 from ticktrim.cli.demo import demo
 from ticktrim.cli.inspect import inspect
-from ticktrim.cli.operate import pin, status, unpin
+from ticktrim.cli.operate import pin, release, status, unpin
 from ticktrim.cli.replay import replay
 from ticktrim.cli.serve import serve
 from ticktrim.cli.sweep import sweep
@@ -39,6 +39,7 @@ app.command()(replay)
 app.command()(status)
 app.command()(pin)
 app.command()(unpin)
+app.command()(release)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""`status`, `pin` and `unpin`: the commands for whoever is on call."""
+"""`status`, `pin`, `unpin` and `release`: the commands for whoever is on call."""
 
 import json
 from datetime import UTC, datetime
@@ -61,6 +61,14 @@ def unpin(target: ReplicaOption = None, state: StateOption = None) -> None:
 
     live = pins.set_pin(pins.find_folder(state, target), None)
     print("Nothing is pinned." if live else "Nothing is pinned, for when the server starts.")
+
+
+def release(target: ReplicaOption = None, state: StateOption = None) -> None:
+    """Let a new bundle that is held for its signals go live. Run it on the server's host."""
+    from ticktrim.control import pins
+
+    version, live = pins.release_held(pins.find_folder(state, target))
+    print(f"{version} is released." if live else f"{version} is released, for when the server starts.")
 
 
 def _status_text(server: "Description") -> str:

@@ -1,13 +1,18 @@
 """Which model serves: the bundle's, one that the controller asks for, or the pinned one."""
 
 import asyncio
+import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ticktrim.bundle.manifest import Manifest, Rung
-from ticktrim.bundle.store import Bundle
+from ticktrim.bundle.store import CALIBRATION, Bundle
+from ticktrim.control import gate
 from ticktrim.control.journal import Journal
-from ticktrim.control.state import StateFolder, Summary
+from ticktrim.control.state import Held, StateFolder, Summary
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
 from ticktrim.server.serving_loop import ServingLoop
@@ -43,6 +48,7 @@ class Deployment:
         self.bundle = bundle
         self.serving = first
         self.pinned: str | None = None
+        self.held: Held | None = None
         self.ready: dict[str, Loaded] = {}  # what the controller may ask for, so that a step waits for nothing
         self._refused_pins: dict[str, str] = {}
         self._published: Summary | None = None
@@ -63,6 +69,19 @@ class Deployment:
         self._runtime.check_signature(model.signature)
         return Loaded(onnx, model)
 
+    async def _find(self, version: str) -> Loaded:
+        return await self.load(await asyncio.to_thread(find_model, version, self.bundle, self._state), version)
+
+    @property
+    def bundle_is_held(self) -> bool:
+        """After a restart the held bundle is the only one there is, and an earlier model stands in for it."""
+        return self.held is not None and self.held.version == self.bundle.manifest.model.version
+
+    @property
+    def usual_version(self) -> str:
+        """What serves while nothing is pinned and all is calm."""
+        return self.held.instead if self.held and self.bundle_is_held else self.bundle.manifest.model.version
+
     async def prepare(self, bundle: Bundle, versions: list[str]) -> dict[str, Loaded]:
         return {version: await self.load(find_model(version, bundle, self._state), version) for version in versions}
 
@@ -71,27 +90,56 @@ class Deployment:
         """The loaded models that neither serve nor are on the ladder."""
         return self.ready.keys() - {self.serving.model.version, *rungs(self.bundle.manifest)}
 
-    async def release(self) -> None:
+    async def free_unused(self) -> None:
         for version in self.unused:
             del self.ready[version]
         await asyncio.to_thread(return_freed_memory)
 
-    async def deploy(self, bundle: Bundle, versions: list[str]) -> None:
+    async def deploy(
+        self, bundle: Bundle, versions: list[str], live_windows: Sequence[np.ndarray], released: str | None
+    ) -> bool:
+        """Makes `bundle` the one in service, unless the gate holds it. Returns whether it did."""
         self._runtime.check_signature(bundle.manifest.signature)
         self._runtime.check_ranges(bundle.manifest.input_low, bundle.manifest.input_high)
         ready = await self.prepare(bundle, versions)
         chosen = ready[bundle.manifest.model.version]
+        version = chosen.model.version
+        if version != released and (reason := await self._reason_to_hold(chosen.model, live_windows)):
+            await self.hold(Held(version, reason, instead=self.usual_version))
+            return False
         if self.pinned:
-            await self._journal.record("hold", f"{chosen.model.version} of the new bundle waits for unpin")
+            await self._journal.record("hold", f"{version} of the new bundle waits for unpin")
         else:
-            await self.swap(chosen, "deploy", "a new bundle is at the served path")
+            reason = "the operator released it" if version == released else "a new bundle is at the served path"
+            await self.swap(chosen, "deploy", reason)
         self.bundle = bundle
         self.ready = ready
+        await self.hold(None)
+        return True
+
+    async def _reason_to_hold(self, new: Model, live_windows: Sequence[np.ndarray]) -> str | None:
+        if self.held and self.held.version == new.version:
+            return self.held.reason  # only an operator ends a hold
+        windows = list(live_windows)
+        if len(windows) < gate.LEAST_LIVE_WINDOWS:
+            windows += list(np.load(io.BytesIO(self.bundle.files[CALIBRATION]))[: gate.WINDOWS - len(windows)])
+        return await asyncio.to_thread(gate.reason_to_hold, new, self.serving.model, windows)
+
+    async def hold(self, held: Held | None) -> None:
+        """Begins a hold, or with None ends any."""
+        if held != self.held:
+            self.held = held
+            reason = f"{held.version} waits for `ticktrim release`, because {held.reason}" if held else None
+            self._journal.flag("bundle_held", reason)
+            if reason:
+                await self._journal.record("hold", reason)
 
     async def swap(self, loaded: Loaded, action: str, reason: str, **evidence: Any) -> None:
         previous = self.serving.model.version
         # Stored first: whenever the process dies, every version that a reply named is on disk.
-        await self._journal.store(self._state.keep, loaded.onnx, {previous, self.pinned})
+        await self._journal.store(
+            self._state.keep, loaded.onnx, {previous, self.pinned, self.held and self.held.instead}
+        )
         if loaded.model is not self.serving.model:
             await self._loop.swap(loaded.model)
             self.serving = loaded
@@ -110,10 +158,9 @@ class Deployment:
             return False
         try:
             if version is None:
-                await self.swap(self.ready[self.bundle.manifest.model.version], "unpin", "the operator lifted the pin")
+                await self.swap(await self._find(self.usual_version), "unpin", "the operator lifted the pin")
             else:
-                onnx = await asyncio.to_thread(find_model, version, self.bundle, self._state)
-                await self.swap(await self.load(onnx, version), "pin", "the operator pinned it")
+                await self.swap(await self._find(version), "pin", "the operator pinned it")
         except (InputError, OSError) as error:
             self._refused_pins = {version or "": str(error)}
             await self._journal.alert("pin_refused", f"cannot {f'pin {version}' if version else 'unpin'}: {error}")
@@ -128,6 +175,7 @@ class Deployment:
             pinned=self.pinned,
             ladder=tuple(rungs(self.bundle.manifest)),
             refused_pins=self._refused_pins,
+            held=self.held,
         )
         if summary != self._published:
             self._published = summary

@@ -20,8 +20,10 @@ Alert = Literal[
     "floor_reached",
     "swap_did_not_help",
     "fidelity_low",
+    "fidelity_unmeasured",
     "child_failed",
     "bundle_refused",
+    "bundle_held",
     "pin_refused",
     "no_p99",
     "state_unwritable",
@@ -51,10 +53,11 @@ class Journal:
         results = ("adopted", "rejected", "failed")
         self.reprunes = labelled(Counter, "ticktrim_reprunes", "Finished re-prunes.", "result", results)
         self.refused = Counter("ticktrim_bundles_refused", "New bundles that were refused.", registry=registry)
+        self.rounds = Counter("ticktrim_control_rounds", "Rounds of the control loop.", registry=registry)
         self.pinned = Gauge("ticktrim_pinned", "1 while a version is pinned.", registry=registry)
         self.floor = Gauge("ticktrim_fidelity_floor", "The bundle's lowest allowed fidelity.", registry=registry)
         self.fidelity: float | None = None
-        live = Gauge("ticktrim_live_fidelity", "On sampled live windows. NaN until known.", registry=registry)
+        live = Gauge("ticktrim_live_fidelity", "On sampled live windows. NaN while not measured.", registry=registry)
         live.set_function(lambda: math.nan if self.fidelity is None else self.fidelity)
 
     async def record(self, action: str, reason: str, **evidence: Any) -> None:

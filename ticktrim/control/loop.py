@@ -8,16 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from ticktrim.bundle.store import MODEL, Bundle
+from ticktrim.bundle.store import Bundle
 from ticktrim.control.controller import Controller, Decision
 from ticktrim.control.deployment import Deployment, Loaded, find_model, rungs
 from ticktrim.control.journal import Journal
 from ticktrim.control.ladder import usable_rungs
+from ticktrim.control.live_sample import LiveSample
 from ticktrim.control.observer import Observer
 from ticktrim.control.prometheus import NoDataError, Prometheus
-from ticktrim.control.state import claim_folder
+from ticktrim.control.state import Held, claim_folder
 from ticktrim.control.watch import Watch
 from ticktrim.control.worker.dispatcher import Dispatcher
 from ticktrim.control.worker.process import WorkerProcess
@@ -41,6 +42,14 @@ class Settings:
     reprune: Literal["auto", "ladder", "off"] = "auto"
     prometheus: str | None = None
     state: Path | None = None
+
+
+class _Orders(NamedTuple):
+    """What the operator has left at the served path and in the state folder, or why it cannot be read."""
+
+    pin: str | Exception | None
+    released: str | None
+    bundle: Bundle | InputError | None  # None while nothing has changed
 
 
 class ControlLoop:
@@ -67,10 +76,21 @@ class ControlLoop:
         self._one_core = not has_spare_core(options.cores)
         self._mode = "ladder" if self._one_core and settings.reprune == "auto" else settings.reprune
         self._observe_s = -math.inf
+        self._held = self._lasting_hold(bundle)
+        self._waiting = bundle if self._held else None  # a bundle that the gate holds
+        version = self._pin or (self._held.instead if self._held else bundle.manifest.model.version)
         try:
-            self.first_model = find_model(self._pin, bundle, self.state) if self._pin else bundle.files[MODEL]
+            self.first_model = find_model(version, bundle, self.state)
         except InputError as error:
-            raise self._bad_pin(error) from None
+            raise self._cannot_start(error) from None
+
+    def _lasting_hold(self, bundle: Bundle) -> Held | None:
+        """A restart must not let in what the gate kept out."""
+        summary = self.state.summary()
+        held = summary.held if summary else None
+        if held and held.version == bundle.manifest.model.version and held.version != self.state.released():
+            return held
+        return None
 
     async def start(self, serving: ServingLoop, addresses: tuple[str, ...]) -> list[str]:
         """Readies the faster rungs before any tick can be kept waiting. Returns lines for the operator."""
@@ -85,18 +105,21 @@ class ControlLoop:
         try:
             runtime.check_signature(bundle.manifest.signature)
         except InputError as error:
-            raise self._bad_pin(error) if self._pin else error from None
+            raise self._cannot_start(error) from None
         deployment.pinned = self._pin
         deployment.ready = await deployment.prepare(bundle, self._rungs_to_prepare(bundle))
         self._watch = Watch(self._settings.path)
         self._observer = Observer(runtime.counters, self._prometheus, self._clock)
-        await deployment.swap(first, "start", "the pinned version" if self._pin else "the bundle's model")
+        unpinned = "the model before the held bundle" if self._held else "the bundle's model"
+        await deployment.swap(first, "start", "the pinned version" if self._pin else unpinned)
+        await deployment.hold(self._held)
         await self._begin_again()
         await deployment.publish(addresses)
+        self.sample = LiveSample(runtime, self._clock)
         self.dispatcher = None
         if not self._one_core:
             worker = self._new_worker(self._options.cores)
-            self.dispatcher = Dispatcher(runtime, deployment, self.journal, worker, self._clock)
+            self.dispatcher = Dispatcher(self.sample, deployment, self.journal, worker, self._clock)
             await self.dispatcher.start()
         return self._first_lines()
 
@@ -111,14 +134,15 @@ class ControlLoop:
         return lines
 
     async def run(self) -> None:
-        sampling = asyncio.create_task(self.dispatcher.keep_sampling()) if self.dispatcher else None
+        sampling = asyncio.create_task(self.sample.run())
         try:
             while True:
                 await asyncio.sleep(POLL_S)
                 await self.poll()
         finally:
-            if sampling:
-                sampling.cancel()
+            sampling.cancel()
+            if self.dispatcher:
+                self.dispatcher.close()
 
     async def poll(self) -> None:
         """One round of the loop."""
@@ -127,44 +151,59 @@ class ControlLoop:
             if self._clock() >= self._observe_s:
                 self._observe_s = self._clock() + OBSERVE_S - POLL_S / 2  # the nearest poll, early or late
                 await self._hold_budget()
+            self.journal.rounds.inc()
         except Exception as error:  # the ticks matter more than the loop
             if "loop_error" not in self.journal.alerts:
                 log.exception("the control loop failed, and the model in service serves on")
             await self.journal.alert("loop_error", f"{type(error).__name__}: {error}")
 
     async def _follow_operator(self) -> None:
-        deployment = self.deployment
-        journal = self.journal
-        pin, bundle = await asyncio.to_thread(self._look)
-        if isinstance(bundle, Bundle):
-            try:
-                if bundle.manifest != deployment.bundle.manifest:
-                    await deployment.deploy(bundle, self._rungs_to_prepare(bundle))
-                    await self._begin_again()
-                journal.flag("bundle_refused", None)
-            except InputError as error:
-                bundle = error
-                self._observer.restart()
-        if isinstance(bundle, InputError):
-            journal.refused.inc()
-            journal.flag("bundle_refused", str(bundle))
-            await journal.record("refuse", str(bundle))
-        if isinstance(pin, Exception):
-            await journal.alert("pin_refused", str(pin))
-        elif await deployment.follow_pin(pin):
+        orders = await asyncio.to_thread(self._look)
+        if isinstance(orders.bundle, InputError):
+            await self._refuse(orders.bundle)
+        elif orders.bundle:
+            await self._follow_bundle(orders.bundle, orders.released)
+        elif self._waiting and self._waiting.manifest.model.version == orders.released:
+            await self._follow_bundle(self._waiting, orders.released)
+        if isinstance(orders.pin, Exception):
+            await self.journal.alert("pin_refused", str(orders.pin))
+        elif await self.deployment.follow_pin(orders.pin):
             await self._begin_again()
-        await deployment.publish(self._addresses)
+        await self.deployment.publish(self._addresses)
 
-    def _look(self) -> tuple[str | Exception | None, Bundle | InputError | None]:
+    def _look(self) -> _Orders:
         """On a helper thread: a file system may hang."""
+        released = None
         try:
             pin: str | Exception | None = self.state.pin()
+            released = self.state.released()
         except (InputError, OSError) as error:
             pin = error
         try:
-            return pin, self._watch.poll()
+            return _Orders(pin, released, self._watch.poll())
         except InputError as error:
-            return pin, error
+            return _Orders(pin, released, error)
+
+    async def _follow_bundle(self, bundle: Bundle, released: str | None) -> None:
+        deployment = self.deployment
+        self._waiting = None
+        try:
+            if bundle.manifest == deployment.bundle.manifest and not deployment.bundle_is_held:
+                await deployment.hold(None)  # any held bundle has been taken away again
+            elif await deployment.deploy(bundle, self._rungs_to_prepare(bundle), self.sample.recent, released):
+                await self._begin_again()
+            else:
+                self._waiting = bundle
+                self._observer.restart()  # loading it has disturbed p99
+            self.journal.flag("bundle_refused", None)
+        except InputError as error:
+            self._observer.restart()
+            await self._refuse(error)
+
+    async def _refuse(self, error: InputError) -> None:
+        self.journal.refused.inc()
+        self.journal.flag("bundle_refused", str(error))
+        await self.journal.record("refuse", str(error))
 
     async def _begin_again(self) -> None:
         """After the operator has changed the bundle or the pin, nothing learnt before holds."""
@@ -173,9 +212,9 @@ class ControlLoop:
         self._runtime.set_budget(budget_us)
         self._runtime.set_ranges(manifest.input_low, manifest.input_high)
         self.journal.floor.set(manifest.min_fidelity)
-        moves = self._mode != "off" and not self.deployment.pinned
+        moves = self._mode != "off" and not self.deployment.pinned and not self.deployment.bundle_is_held
         self.controller = Controller(manifest, budget_us, moves=moves, reprunes=self._mode == "auto")
-        await self.deployment.release()
+        await self.deployment.free_unused()
         self._observer.restart()
 
     async def _hold_budget(self) -> None:
@@ -192,7 +231,7 @@ class ControlLoop:
         if self.dispatcher and (decision := await self.dispatcher.advance(controller)):
             await self._act(decision)
         if self.deployment.unused and not controller.on_trial:  # until then, an undo may need the model before
-            await self.deployment.release()
+            await self.deployment.free_unused()
         await journal.alert("over_budget", "p99 is over the budget" if controller.over_budget else None)
         await journal.alert("overloaded", "ticks queue for the loop" if controller.overloaded else None)
         for alert, reason in (
@@ -221,10 +260,16 @@ class ControlLoop:
         ladder = usable_rungs(bundle.manifest)
         return [rung.version for rung in (ladder[:1] if self._mode == "off" else ladder)]
 
-    def _bad_pin(self, error: InputError) -> InputError:
-        return InputError(
-            f"cannot serve the pinned {self._pin} ({error}): run ticktrim unpin --state {self.state.path}"
-        )
+    def _cannot_start(self, error: InputError) -> InputError:
+        state = f"--state {self.state.path}"
+        if self._pin:
+            return InputError(f"cannot serve the pinned {self._pin} ({error}): run ticktrim unpin {state}")
+        if self._held:
+            return InputError(
+                f"the bundle is held, and the model before it cannot serve ({error}): "
+                f"put another bundle there, or run ticktrim release {state}"
+            )
+        return error
 
     def describe(self) -> pb.Control:
         journal = self.journal

@@ -12,6 +12,7 @@ from ticktrim.runtime.counters import Counters
 from ticktrim.runtime.histogram import quantile
 
 LAG_QUANTILE = 0.9
+UNUSABLE_S = 300.0  # longer than any scrape interval, so Prometheus has had time to catch up
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Observer:
         self._counters = counters
         self._prometheus = prometheus
         self._clock = clock
+        self._usable_s = clock()  # when Prometheus last gave buckets that could be this server's
         self.restart()
 
     def restart(self) -> None:
@@ -82,7 +84,12 @@ class Observer:
             raise
         # A scrape from before the last swap is too low. One from before a change of budget has other edges.
         same_edges = len(edges_s) == len(own.edges_s) and np.allclose(edges_s, own.edges_s, atol=0)
-        return counts if same_edges and self._fresh_from <= counts.sum() <= own.counts().sum() else None
+        if same_edges and self._fresh_from <= counts.sum() <= own.counts().sum():
+            self._usable_s = self._clock()
+            return counts
+        if self._clock() - self._usable_s > UNUSABLE_S:
+            raise NoDataError("Prometheus's buckets are not this server's: is it dropping some, or far behind?")
+        return None
 
     def _read(self, latency: np.ndarray) -> _Reading:
         counters = self._counters

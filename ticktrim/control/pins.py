@@ -1,12 +1,14 @@
-"""The operator's side of a pin. It goes through the state folder, so only who may write that can pin."""
+"""The operator's side of a pin or a release. Both go through the state folder, so they need the right to write it."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from ticktrim.control.state import LOCK, StateFolder, Summary, default_root
 from ticktrim.errors import InputError, TicktrimError
 
 WAIT_S = 60.0
+_POLL_S = 0.02
 
 
 def find_folder(state: Path | None, target: str | None) -> StateFolder:
@@ -43,19 +45,33 @@ def set_pin(folder: StateFolder, version: str | None) -> bool:
     """Returns True once the server has complied, or False if none is running."""
     before = _summary(folder).pinned
     folder.write_pin(version)
-    deadline_s = time.monotonic() + WAIT_S
-    while folder.in_use():
-        summary = _summary(folder)
+    for summary in _summaries(folder):
         if summary.pinned == version:
             return True
         if refusal := summary.refused_pins.get(version or ""):
             folder.write_pin(before)  # or the next start would fail on it
             wanted = version or "the bundle's model"
             raise InputError(f"the server cannot serve {wanted} ({refusal}): pin another")
+    return False
+
+
+def release_held(folder: StateFolder) -> tuple[str, bool]:
+    """Lets the held bundle through. Returns its version, and whether a running server has taken it."""
+    held = _summary(folder).held
+    if held is None:
+        raise InputError("no bundle is held: `ticktrim status` shows what serves")
+    folder.write_release(held.version)
+    return held.version, any(summary.held != held for summary in _summaries(folder))
+
+
+def _summaries(folder: StateFolder) -> Iterator[Summary]:
+    """What the server says, again and again for as long as it runs."""
+    deadline_s = time.monotonic() + WAIT_S
+    while folder.in_use():
+        yield _summary(folder)
         if time.monotonic() > deadline_s:
             raise TicktrimError(f"it is recorded, but the server has not complied in {WAIT_S:.0f} s: see its log")
-        time.sleep(0.02)
-    return False
+        time.sleep(_POLL_S)
 
 
 def _summary(folder: StateFolder) -> Summary:

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 
 from ticktrim.bundle.manifest import Header, version_of
+from ticktrim.control import files
 from ticktrim.errors import InputError
 
 FORMAT_VERSION = 1
@@ -23,23 +24,33 @@ MODELS_BYTES = 256 * 2**20
 LOG_BYTES = 16 * 2**20  # then the log becomes decisions.1.jsonl
 STATE = "state.json"
 PIN = "pin.json"
+RELEASE = "release.json"
 LOG = "decisions.jsonl"
 LOCK = "lock"
 _VERSION = "[0-9a-f]{12}"
-_PARTIAL = ".ticktrim-partial-"
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class Held:
+    """A new bundle that the gate keeps out until an operator releases it."""
+
+    version: str  # of its chosen model
+    reason: str
+    instead: str  # the version that serves if the server restarts meanwhile
+
+
+@dataclass(frozen=True)
 class Summary:
-    """`state.json`: what the server tells `pin` and `unpin`."""
+    """`state.json`: what the server tells `pin`, `unpin` and `release`, and its own next start."""
 
     format_version: int = FORMAT_VERSION
     addresses: tuple[str, ...] = ()
     pinned: str | None = None
     ladder: tuple[str, ...] = ()  # the current bundle's versions, which need not have served
     refused_pins: dict[str, str] = field(default_factory=dict)  # version, or "" for an unpin: why
+    held: Held | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,9 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class _Pin:
+class _Order:
+    """`pin.json` or `release.json`."""
+
     format_version: int
     version: str
 
@@ -91,7 +104,7 @@ def claim_folder(chosen: Path | None, served: Path, address: str) -> "StateFolde
 
 
 class StateFolder:
-    """One server writes it. `pin` and `unpin` write only the pin, which the server only reads."""
+    """One server writes it. An operator's commands write only the pin and the release, which the server reads."""
 
     def __init__(self, path: Path, temporary: str | None = None) -> None:
         self.path = path
@@ -104,18 +117,28 @@ class StateFolder:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (self.path / LOCK).exists() and any(e.name != "lost+found" for e in self.path.iterdir()):
             raise InputError(f"{self.path} is neither empty nor a state folder: choose another --state")
-        self._lock = open(self.path / LOCK, "ab", opener=_private)  # noqa: SIM115
-        if not _try_lock(self._lock):
+        self._lock = open(self.path / LOCK, "ab", opener=files.open_private)  # noqa: SIM115
+        if not _try_lock(self._lock, fcntl.LOCK_EX):
             self.release()
             return False
         self.summary()
-        self._models.mkdir(mode=0o700, exist_ok=True)
-        self._write(self.path / ".gitignore", b"*\n")
-        for partial in self.path.glob(f"{_PARTIAL}*"):
+        for partial in self.path.glob(f"{files.PARTIAL}*"):
             partial.unlink(missing_ok=True)
         if (self.path / LOG).exists():
             os.truncate(self.path / LOG, (self.path / LOG).read_bytes().rfind(b"\n") + 1)
+        try:
+            self._furnish()
+        except OSError as error:
+            if not files.is_no_room(error):  # a full disk must not stop a restart
+                raise
         return True
+
+    def _furnish(self) -> None:
+        self._models.mkdir(mode=0o700, exist_ok=True)
+        spares = [files.spare_of(self.path / name) for name in (PIN, RELEASE)]
+        for path, content in {**dict.fromkeys(spares, b"\n"), self.path / ".gitignore": b"*\n"}.items():
+            if not path.exists():
+                files.write_whole(path, content, self.path)
 
     def release(self) -> None:
         if self._lock:
@@ -123,30 +146,44 @@ class StateFolder:
 
     def in_use(self) -> bool:
         with open(self.path / LOCK, "rb") as lock:
-            return not _try_lock(lock)
+            return not _try_lock(lock, fcntl.LOCK_SH)  # NFS gives an exclusive one only to a writer
 
     def summary(self) -> Summary | None:
         return self._read(STATE, Summary)
 
     def write_summary(self, summary: Summary) -> None:
-        self._write(self.path / STATE, msgspec.json.encode(summary))
+        files.write_small(self.path / STATE, msgspec.json.encode(summary))
 
     def pin(self) -> str | None:
-        pin = self._read(PIN, _Pin)
-        if pin and not re.fullmatch(_VERSION, pin.version):
-            raise InputError(f"{self.path / PIN} names no version: run ticktrim pin or unpin")
-        return pin.version if pin else None
+        return self._read_order(PIN, "run ticktrim pin or unpin")
 
     def write_pin(self, version: str | None) -> None:
-        if version is None:
-            (self.path / PIN).unlink(missing_ok=True)
-        else:  # readable by the server when root writes it
-            self._write(self.path / PIN, msgspec.json.encode(_Pin(FORMAT_VERSION, version)), mode=0o644)
+        if version is not None:
+            self._write_order(PIN, version)
+        elif (self.path / PIN).exists():
+            (self.path / PIN).replace(files.spare_of(self.path / PIN))
+
+    def released(self) -> str | None:
+        """The version that an operator last let through the gate."""
+        return self._read_order(RELEASE, "delete it")
+
+    def write_release(self, version: str) -> None:
+        self._write_order(RELEASE, version)
+
+    def _read_order(self, name: str, remedy: str) -> str | None:
+        order = self._read(name, _Order)
+        if order and not re.fullmatch(_VERSION, order.version):
+            raise InputError(f"{self.path / name} names no version: {remedy}")
+        return order.version if order else None
+
+    def _write_order(self, name: str, version: str) -> None:
+        text = msgspec.json.encode(_Order(FORMAT_VERSION, version))
+        files.write_small(self.path / name, text, mode=0o644)  # readable by the server when root writes it
 
     def versions(self) -> list[str]:
         """The stored models, the last to have served first."""
-        files = [file for file in self._models.glob("*.onnx") if re.fullmatch(_VERSION, file.stem)]
-        return [file.stem for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns)]
+        stored = [file for file in self._models.glob("*.onnx") if re.fullmatch(_VERSION, file.stem)]
+        return [file.stem for file in sorted(stored, key=lambda file: -file.stat().st_mtime_ns)]
 
     def model(self, version: str) -> bytes:
         try:
@@ -164,7 +201,7 @@ class StateFolder:
         if file.exists() and file.read_bytes() == model:
             file.touch()
         else:
-            self._write(file, model)
+            files.write_whole(file, model, self.path)
         kept = [each for each in self.versions() if each == version or each in spare]
         total = sum(self._file(each).stat().st_size for each in kept)
         for each in self.versions():
@@ -178,8 +215,7 @@ class StateFolder:
         if path.exists() and path.stat().st_size > LOG_BYTES:
             path.replace(self.path / "decisions.1.jsonl")
         line = {"format_version": FORMAT_VERSION, **vars(entry)}
-        with open(path, "ab", opener=_private) as file:
-            file.write(msgspec.json.encode(line) + b"\n")
+        files.append_whole(path, msgspec.json.encode(line) + b"\n")
 
     def last_entries(self, count: int) -> list[Entry]:
         path = self.path / LOG
@@ -208,27 +244,10 @@ class StateFolder:
         except msgspec.DecodeError as error:
             raise InputError(f"{path} is damaged ({error}): delete it") from None
 
-    def _write(self, path: Path, content: bytes, mode: int = 0o600) -> None:
-        descriptor, partial = tempfile.mkstemp(prefix=_PARTIAL, dir=self.path)
-        try:
-            with open(descriptor, "wb") as file:
-                os.fchmod(descriptor, mode)
-                file.write(content)
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(partial, path)
-        except OSError:
-            os.unlink(partial)
-            raise
 
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def _try_lock(file: BinaryIO) -> bool:
+def _try_lock(file: BinaryIO, kind: int) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

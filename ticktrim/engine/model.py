@@ -92,6 +92,10 @@ class Model:
         """The signal for one window, (T, features)."""
         return self._runner.predict(window)
 
+    def predict_aside(self, window: np.ndarray) -> np.ndarray:
+        """`predict` for a server's helper threads: it never keeps another call waiting, and checks nothing."""
+        return self._runner.predict_aside(window)
+
     def predict_bytes(self, window: bytes, doubles: bool) -> bytes:
         """`predict` for a server: from float32, or from float64 if `doubles`, to float32, all little-endian."""
         return self._runner.predict_bytes(window, doubles)

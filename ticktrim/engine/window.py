@@ -16,6 +16,11 @@ from ticktrim.graph.signature import Signature
 _QUOTED_CHARACTERS = 200  # from the end of onnxruntime's message, where it gives the cause
 
 
+def _failure(error: Exception) -> SignalError:
+    cause = " ".join(str(error).split())[-_QUOTED_CHARACTERS:]
+    return SignalError(f"the model failed on this window: {cause}")
+
+
 class BoundSession:
     """A session that reads the `inputs` arrays in place. Hold `lock` from filling them until `signal()` returns."""
 
@@ -34,8 +39,7 @@ class BoundSession:
         try:
             self._session.run_with_iobinding(self._binding)
         except (RuntimeError, *ERRORS) as error:  # an index out of range, say, that the model took from a tick
-            cause = " ".join(str(error).split())[-_QUOTED_CHARACTERS:]
-            raise SignalError(f"the model failed on this window: {cause}") from None
+            raise _failure(error) from None
 
     def signal(self) -> np.ndarray:
         self.run()
@@ -49,6 +53,7 @@ class WindowRunner(BoundSession):
 
     def __init__(self, model: bytes, signature: Signature) -> None:
         batch = signature.batch if isinstance(signature.batch, int) else 1
+        self._signature = signature
         self._shape = (signature.window, signature.features)
         given = signature.arrange(np.zeros((batch, *self._shape), signature.dtype)).copy()  # in the model's layout
         super().__init__(model, {signature.input_name: given}, signature.output_name, signature.signal_shape)
@@ -65,6 +70,16 @@ class WindowRunner(BoundSession):
         with self.lock:
             self._windows[...] = numbers
             return self.signal()
+
+    def predict_aside(self, window: np.ndarray) -> np.ndarray:
+        """With buffers of its own, so that it takes no lock. The signal may not be finite."""
+        signature = self._signature
+        batch = np.broadcast_to(window, self._windows.shape).astype(signature.dtype)
+        try:
+            [signals] = self._session.run([signature.output_name], {signature.input_name: signature.arrange(batch)})
+        except (RuntimeError, *ERRORS) as error:
+            raise _failure(error) from None
+        return signals.reshape(-1)[: self._signal.size].reshape(self._signal.shape)
 
     def predict_bytes(self, window: bytes, doubles: bool) -> bytes:
         itemsize = 8 if doubles else 4

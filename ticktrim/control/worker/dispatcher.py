@@ -1,22 +1,23 @@
-"""Samples live windows, gives the worker its jobs, and acts on their results."""
+"""Gives the worker its jobs, and acts on their results."""
 
 import asyncio
 import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ticktrim.bundle.manifest import Rung
 from ticktrim.control.controller import Controller, Decision
 from ticktrim.control.deployment import Deployment, rungs
 from ticktrim.control.journal import Journal
+from ticktrim.control.live_sample import LiveSample
 from ticktrim.control.worker import jobs
 from ticktrim.control.worker.process import WorkerProcess
 from ticktrim.errors import InputError
-from ticktrim.runtime.runtime import Runtime
 
-SAMPLE_S = 0.04
 BATCH = 50  # windows that make a job worth waking the child for
+LONGEST_BATCHING_S = 10.0  # in a slow market, fewer are scored after this long
+UNMEASURED_S = 60.0  # a job that takes longer leaves live fidelity unknown
+JOB_TIMEOUT_S = 600.0  # and after this long the worker is replaced
 RESTART_S = 30.0  # after the child has failed
 
 
@@ -34,42 +35,32 @@ class Dispatcher:
 
     def __init__(
         self,
-        runtime: Runtime,
+        sample: LiveSample,
         deployment: Deployment,
         journal: Journal,
         worker: WorkerProcess,
         clock: Callable[[], float],
     ) -> None:
-        self._runtime = runtime
+        self._sample = sample
         self._deployment = deployment
         self._journal = journal
         self._worker = worker
         self._clock = clock
-        self._samples: deque[bytes] = deque(maxlen=4 * BATCH)
         self._held = 0  # windows in the child
         self._wanted: _Request | None = None
         self._job: asyncio.Future[jobs.Result] | None = None
         self._running: _Request | None = None  # None while the job is scoring
         self._scoring = ""  # the version that the job is scoring
+        self._asked_s = 0.0  # when the job began
         self._resume_s = -math.inf
 
     async def start(self) -> None:
         """Starting a process can stall this one for tens of milliseconds, so it comes before the first tick."""
         await self._worker.start()
-        self._job = self._worker.ask(self._deployment.bundle, self._deployment.serving.onnx, jobs.Score())
+        self._ask(jobs.Score())
 
-    async def keep_sampling(self) -> None:
-        """Runs for as long as the server, and ends the worker with it."""
-        try:
-            while True:
-                await asyncio.sleep(SAMPLE_S)
-                self.sample()
-        finally:
-            self._worker.close()
-
-    def sample(self) -> None:
-        if (window := self._runtime.sample_window()) is not None:
-            self._samples.append(window.tobytes())
+    def close(self) -> None:
+        self._worker.close()
 
     def reprune(self, controller: Controller, slowdown: float) -> None:
         self._wanted = _Request(controller, controller.current, slowdown)
@@ -80,6 +71,7 @@ class Dispatcher:
             self._start(controller)
             return None
         if not self._job.done():
+            await self._watch_job()
             return None
         job = self._job
         request = self._running
@@ -110,12 +102,29 @@ class Dispatcher:
         if wanted and self._held >= jobs.MIN_WINDOWS and self._worker.holds(deployment.bundle):
             self._running = wanted
             self._wanted = None
-            job = jobs.Reprune(wanted.slowdown, controller.budget_us)
-            self._job = self._worker.ask(deployment.bundle, deployment.serving.onnx, job)
-        elif len(self._samples) >= BATCH:
+            self._ask(jobs.Reprune(wanted.slowdown, controller.budget_us))
+        elif self._is_batch_due():
             self._scoring = deployment.serving.model.version
-            self._job = self._worker.ask(deployment.bundle, deployment.serving.onnx, jobs.Score(), list(self._samples))
-            self._samples.clear()
+            self._ask(jobs.Score(), [window.tobytes() for window in self._sample.unscored])
+            self._sample.unscored.clear()
+
+    def _is_batch_due(self) -> bool:
+        count = len(self._sample.unscored)
+        waited_s = self._clock() - self._sample.unscored_since_s
+        return count >= BATCH or (count > 0 and waited_s >= LONGEST_BATCHING_S)
+
+    def _ask(self, job: jobs.Message, blobs: Sequence[bytes] = ()) -> None:
+        self._job = self._worker.ask(self._deployment.bundle, self._deployment.serving.onnx, job, blobs)
+        self._asked_s = self._clock()
+
+    async def _watch_job(self) -> None:
+        """A worker that is stopped or starved must not leave its last figure standing as if it were today's."""
+        waited_s = self._clock() - self._asked_s
+        if waited_s > UNMEASURED_S:
+            self._journal.fidelity = None
+            await self._journal.alert("fidelity_unmeasured", f"the worker has been silent for {UNMEASURED_S:.0f} s")
+        if waited_s > JOB_TIMEOUT_S:
+            self._worker.kill()  # its job then fails
 
     async def _scored(self, result: jobs.Scored) -> float | None:
         """Returns the live fidelity if it is under the floor."""
@@ -123,8 +132,10 @@ class Dispatcher:
         journal = self._journal
         self._held = result.windows
         journal.flag("child_failed", None)
-        # A pinned model of an earlier bundle had another dense model, and cannot be scored by this one.
-        foreign = deployment.pinned and deployment.pinned not in rungs(deployment.bundle.manifest)
+        journal.flag("fidelity_unmeasured", None)
+        # A model of an earlier bundle had another dense model, and cannot be scored by this one.
+        frozen = deployment.pinned or deployment.bundle_is_held
+        foreign = frozen and deployment.serving.model.version not in rungs(deployment.bundle.manifest)
         current = self._scoring == deployment.serving.model.version
         journal.fidelity = result.fidelity if current and not foreign else None
         floor = deployment.bundle.manifest.min_fidelity

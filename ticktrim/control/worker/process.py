@@ -11,7 +11,6 @@ from ticktrim.control.worker.main import answer_jobs
 from ticktrim.system.cores import Cores, become_helper_thread, run_only_when_idle, spare_cores_now
 from ticktrim.system.process import Child
 
-TIMEOUT_S = 600.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -44,10 +43,14 @@ class WorkerProcess:
         cpus = spare_cores_now(self._cores)
         return asyncio.wrap_future(self._thread.submit(self._ask, bundle, serving, job, blobs, cpus))
 
-    def close(self) -> None:
-        self._closed = True
+    def kill(self) -> None:
+        """Fails the job under way."""
         if child := self._child:
             child.kill()
+
+    def close(self) -> None:
+        self._closed = True
+        self.kill()
         self._thread.submit(self._stop)
         self._thread.shutdown()
 
@@ -69,9 +72,7 @@ class WorkerProcess:
                 jobs.send(child.connection, jobs.Serving(), [serving])
                 self._model = serving
             jobs.send(child.connection, job, blobs)
-            if child.connection.poll(TIMEOUT_S):
-                return jobs.receive(child.connection)
-            reason = f"the child process gave no answer in {TIMEOUT_S:.0f} s"
+            return jobs.receive(child.connection)
         except (EOFError, OSError) as error:
             reason = f"the child process ended ({str(error) or 'see its output, or whether memory ran out'})"
         self._stop()

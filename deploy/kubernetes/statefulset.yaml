@@ -46,10 +46,10 @@ spec:
             - {name: health, containerPort: 50052}
             - {name: metrics, containerPort: 9464}
           # Whole cores, with requests equal to limits: the static CPU policy then gives them exclusively.
-          # One serves; the other re-prunes and scores.
+          # One serves; the other re-prunes and scores. A CPU here is a hyperthread, and a core may have two.
           resources:
-            requests: {cpu: "2", memory: 4Gi}
-            limits: {cpu: "2", memory: 4Gi}
+            requests: {cpu: "4", memory: 4Gi}
+            limits: {cpu: "4", memory: 4Gi}
           startupProbe: # the first start on a volume compiles the kernels
             grpc: {port: 50052}
             periodSeconds: 2

@@ -88,3 +88,23 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "The loop cannot read p99 or keep its records ({{ $labels.alert }})."}
+
+      - alert: TicktrimDeployHeld
+        expr: ticktrim_control_alert{alert="bundle_held"} == 1
+        labels: {severity: page}
+        annotations: {summary: A new bundle's signals run against the model in service. It waits for an operator.}
+
+      # An event, not a fault: route it to a chat channel or an audit log.
+      - alert: TicktrimModelChanged
+        expr: increase(ticktrim_swaps_total[5m]) > 0
+        labels: {severity: info}
+        annotations: {summary: "Another model answers now ({{ $labels.action }})."}
+
+      # Scrapes are answered by a thread of their own, so they go on when a loop hangs.
+      - alert: TicktrimNotMeasured
+        expr: |
+          max without (alert) (ticktrim_control_alert{alert="fidelity_unmeasured"}) == 1
+          or rate(ticktrim_control_rounds_total[2m]) == 0
+          or rate(ticktrim_loop_lag_seconds_count[2m]) == 0
+        labels: {severity: page}
+        annotations: {summary: "A part of the server has stopped measuring, so its gauges cannot be trusted."}

@@ -251,3 +251,50 @@ tests:
         exp_alerts:
           - exp_labels: {instance: ill, severity: warning, alert: no_p99}
             exp_annotations: {summary: "The loop cannot read p99 or keep its records (no_p99)."}
+
+  - name: a bundle is held
+    interval: 15s
+    input_series:
+      - {series: 'ticktrim_control_alert{instance="ill", alert="bundle_held"}', values: 0x38 1 1}
+      - {series: 'ticktrim_control_alert{instance="well", alert="bundle_held"}', values: 0x60}
+    alert_rule_test:
+      - alertname: TicktrimDeployHeld
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: page, alert: bundle_held}
+            exp_annotations: {summary: "A new bundle's signals run against the model in service. It waits for an operator."}
+
+  - name: each kind of swap is an event, which ends by itself
+    interval: 15s
+    input_series:
+      - {series: 'ticktrim_swaps_total{instance="ill", action="step"}', values: 0x36 1x10}
+      - {series: 'ticktrim_swaps_total{instance="ill", action="adopt"}', values: 0x38 1x10}
+      - {series: 'ticktrim_swaps_total{instance="well", action="deploy"}', values: 0x4 1x60}
+    alert_rule_test:
+      - alertname: TicktrimModelChanged
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: info, action: step}
+            exp_annotations: {summary: "Another model answers now (step)."}
+          - exp_labels: {instance: ill, severity: info, action: adopt}
+            exp_annotations: {summary: "Another model answers now (adopt)."}
+
+  - name: the worker, the control loop or the serving loop hangs
+    interval: 15s
+    input_series:
+      - {series: 'ticktrim_control_alert{instance="worker", alert="fidelity_unmeasured"}', values: 1x60}
+      - {series: 'ticktrim_control_rounds_total{instance="control"}', values: 0+75x20 1500x40}
+      - {series: 'ticktrim_loop_lag_seconds_count{instance="serving"}', values: 0+300x20 6000x40}
+      - {series: 'ticktrim_control_alert{instance="well", alert="fidelity_unmeasured"}', values: 0x60}
+      - {series: 'ticktrim_control_rounds_total{instance="well"}', values: 0+75x60}
+      - {series: 'ticktrim_loop_lag_seconds_count{instance="well"}', values: 0+300x60}
+    alert_rule_test:
+      - alertname: TicktrimNotMeasured
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: worker, severity: page}
+            exp_annotations: &unmeasured {summary: "A part of the server has stopped measuring, so its gauges cannot be trusted."}
+          - exp_labels: {instance: control, severity: page}
+            exp_annotations: *unmeasured
+          - exp_labels: {instance: serving, severity: page}
+            exp_annotations: *unmeasured

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 
@@ -72,7 +74,7 @@ def test_a_manifest_follows_its_schema(name):
 def test_a_pod_has_two_whole_cores_and_probes_the_health_port():
     resources = CONTAINER["resources"]
     assert resources["requests"] == resources["limits"]
-    assert resources["limits"]["cpu"] == "2"
+    assert resources["limits"]["cpu"] == "4"  # the kubelet packs two on the hyperthreads of one core
     [port] = {CONTAINER[f"{kind}Probe"]["grpc"]["port"] for kind in ("startup", "readiness", "liveness")}
     assert f"--health=0.0.0.0:{port}" in CONTAINER["args"]
 
@@ -81,6 +83,23 @@ def test_a_pod_has_memory_for_a_swap_at_its_limit_of_state():
     parsed = get_command(app).commands["serve"].make_context("serve", CONTAINER["args"][1:]).params
     limit_mb = 1024 * int(CONTAINER["resources"]["limits"]["memory"].removesuffix("Gi"))
     assert 2 * parsed["max_state_mb"] + 1024 <= limit_mb  # the rest is for the server and its child
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_the_systemd_template_is_valid_and_gives_each_core_its_own_ports(tmp_path):
+    unit = (DEPLOY / "systemd/ticktrim@.service").read_text().replace("/opt/ticktrim/bin/ticktrim", sys.executable)
+
+    def complaints(text):
+        (tmp_path / "ticktrim@.service").write_text(text)
+        done = subprocess.run(["systemd-analyze", "verify", tmp_path / "ticktrim@08.service"], capture_output=True)
+        return done.returncode, done.stderr
+
+    assert complaints(unit) == (0, b"")
+    assert b"Restort" in complaints(unit.replace("Restart=", "Restort="))[1]
+    line = re.search(r"ExecStart=\S+ serve (.*) \$OPTIONS", unit.replace("\\\n", ""))[1]
+    arguments = shlex.split(line.replace("%i", "08").replace("${HOST}", "127.0.0.1"))
+    parsed = get_command(app).commands["serve"].make_context("serve", arguments).params
+    assert (parsed["cpu"], *parsed["listen"], parsed["metrics"]) == (8, "127.0.0.1:50008", "127.0.0.1:9408")
 
 
 def test_compose_follows_its_schema_and_publishes_only_on_loopback():

@@ -73,7 +73,7 @@ def test_the_step_needs_nothing_in_scratch_or_a_new_state_and_stays_within_its_b
     for row in rows:
         tick[:] = row.view(np.uint8)
         scratch[:] = 0xFF
-        if step.push_float32(*blocks, tick.view(np.float32)) == Status.ANSWERED:
+        if step.push_array(*blocks, tick.view(np.float32)) == Status.ANSWERED:
             signals.append(signal.copy())
         scratch[:] = 0xFF
         step.work(*blocks, 300)
@@ -89,7 +89,7 @@ def test_a_state_can_move_between_any_two_ticks():
         old, state = state, State(program)
         state.memory[:] = old.memory
         old.memory[:] = 0xFF
-        if step.push_float32(program.address, scratch.address, state.address, row) == Status.ANSWERED:
+        if step.push_array(program.address, scratch.address, state.address, row) == Status.ANSWERED:
             signals.append(state.signal.copy())
     np.testing.assert_array_equal(signals, streamed(stream_of(program), rows))
 

@@ -1,12 +1,12 @@
 """Which layers of a network stream, the step that runs them, and the check that it is right."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import assert_never
 
-import numba
 import numpy as np
 
 from ticktrim.engine.checks import SignalError
@@ -89,7 +89,7 @@ def _window_products(layer: L.Layer, network: Network) -> int:
 
 def build_step(network: Network, windowed: dict[str, str]) -> Step:
     """The step for all layers but the `windowed` ones, which it leaves to onnxruntime."""
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
         raise NoStepError("NUMBA_DISABLE_JIT is set")
     products = {layer.name: _window_products(layer, network) for layer in network.needed([network.output])}
     total = sum(products.values())

@@ -40,17 +40,11 @@ class CompiledStream(Stream):
         # What an answer needs, each one lookup away.
         self._program_address = program.address
         self._state_address = state.address
-        self._dtype = state.ticks.dtype
-        self._features = program.signature.features
-        self._float32_size = 4 * self._features
-        self._float64_size = 8 * self._features
-        self._contiguous_strides = (self._dtype.itemsize,)
-        self._push_own_dtype = self._step.push_float64 if self._dtype == np.float64 else self._step.push_float32
+        self._push_array = self._step.push_array
         self._push_bytes = self._step.push_bytes_with_gil
         self._signal = state.signal
-        # `push_bytes` and `seen` use memoryviews. With cold caches, fetching numpy's code takes as long as an answer.
         self._has_float32_signal = state.signal.size > 0 and state.signal.dtype == np.float32
-        self._signal_bytes = state.signal.reshape(-1).data
+        # A memoryview, since with cold caches fetching numpy's code takes as long as an answer.
         self._seen = state.counters["seen"].reshape(1).data
         self.reset()
 
@@ -59,36 +53,34 @@ class CompiledStream(Stream):
         return self._seen[0]
 
     def push(self, tick: Any) -> ndarray | None:
-        if (
-            type(tick) is ndarray
-            and tick.dtype is self._dtype
-            and tick.strides == self._contiguous_strides
-            and len(tick) == self._features
-        ):
-            push = self._push_own_dtype
-            numbers = tick
-        else:
-            push = self._step.push_float64
-            numbers = np.ascontiguousarray(as_array(tick, (self._features,), "the tick"), np.float64)
-        status = push(self._program_address, self._push_scratch.address, self._state_address, numbers)
+        status = self._push_array(self._program_address, self._push_scratch.address, self._state_address, tick)
         if status == _ANSWERED:
             return self._signal.copy()
+        if status == Status.REFUSED:
+            status = self._push_converted(tick)
         if status == Status.OVERFLOWED:
             raise SignalError
+        return self._signal.copy() if status == _ANSWERED else None
+
+    def _push_converted(self, tick: Any) -> int:
+        """For a tick that the step would not take as it is: a list, say, or one that is not finite."""
+        shape = self._ring.shape[1:]
+        # The step knows only numpy's own float64 object, and an array from a pickle has a copy of it.
+        numbers = np.ascontiguousarray(as_array(tick, shape, "the tick"), np.float64).view(np.float64)
+        status = self._push_array(self._program_address, self._push_scratch.address, self._state_address, numbers)
         if status == Status.REFUSED:
-            as_numbers(tick, self._dtype, (self._features,), "the tick")  # raises, and names the column
-        return None
+            as_numbers(tick, self._ring.dtype, shape, "the tick")  # raises, and names the column
+        return status
 
     def push_bytes(self, tick: bytes, doubles: bool) -> bytes | None:
-        size = self._float64_size if doubles else self._float32_size
-        if self._has_float32_signal and type(tick) is bytes and len(tick) == size:
+        if self._has_float32_signal:
             push = self._push_bytes
-            status = push(self._program_address, self._push_scratch.address, self._state_address, tick, doubles)
-            if status == _ANSWERED:
-                return self._signal_bytes.tobytes()
-            if status == Status.OVERFLOWED:
+            outcome = push(self._program_address, self._push_scratch.address, self._state_address, tick, doubles)
+            if type(outcome) is bytes:
+                return outcome
+            if outcome == Status.OVERFLOWED:
                 raise SignalError
-            if status == Status.WARMING_UP:
+            if outcome == Status.WARMING_UP:
                 return None
         return super().push_bytes(tick, doubles)  # converts the signal, or says what is wrong with the tick
 

@@ -1,12 +1,10 @@
 """Whether a tick lies far outside what the model was calibrated on."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 
-import numba
 import numpy as np
 
-from ticktrim.engine.kernels.cache import compiled
+from ticktrim.engine.kernels.bindings import bindings
 
 # A value is far once it lies outside its input's range by both of these margins. A raw price spans a sliver of its own
 # size in a day and then drifts on, which the second allows. Wrong units or swapped columns still fall outside.
@@ -21,27 +19,17 @@ class InputRanges:
         ends = np.array([low, high], np.float64)
         margin = np.maximum(_MARGIN_IN_SPANS * (ends[1] - ends[0]), _MARGIN_IN_SIZES * np.abs(ends).max(axis=0))
         self._bounds = np.column_stack([ends[0] - margin, ends[1] + margin]).tobytes()
-        self._kernel = _kernel()
+        self._kernels = bindings()
 
-    def is_far(self, values: bytes, doubles: bool) -> int:
-        """Looks at the last row, which must be whole: the kernel does not check."""
-        return self._kernel(values, doubles, self._bounds)
+    def is_far(self, values: bytes, doubles: bool) -> bool:
+        """Looks at the last row."""
+        return self._kernels.is_far(values, doubles, self._bounds)
 
-
-@cache
-def _kernel() -> Callable[..., int]:
-    data = numba.typeof(b"")
-    return compiled(_is_far, numba.boolean(data, numba.boolean, data))
-
-
-@numba.njit
-def _is_far(values: bytes, doubles: bool, bounds: bytes) -> bool:
-    ends = np.frombuffer(bounds, np.float64)  # low and high, column by column
-    narrow = np.frombuffer(values, np.float32)
-    wide = np.frombuffer(values if doubles else bounds, np.float64)  # floats may not fill whole doubles
-    features = len(ends) // 2
-    far = False
-    for column in range(features):
-        value = wide[column - features] if doubles else narrow[column - features]
-        far |= (value != 0) & ((value < ends[2 * column]) | (value > ends[2 * column + 1]))  # 0: an empty level
-    return far
+    def are_far(self, rows: np.ndarray) -> np.ndarray:
+        """`is_far` for each of (n, features) rows."""
+        numbers = np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else np.float64)
+        bounds = np.frombuffer(self._bounds).reshape(numbers.shape[1], 2)
+        marks = np.empty(len(numbers), bool)
+        ticks = (numbers.ctypes.data, numbers.itemsize == 8, len(bounds))
+        self._kernels.mark_far(*ticks, bounds.ctypes.data, len(marks), marks.ctypes.data)
+        return marks

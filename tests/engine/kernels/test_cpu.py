@@ -1,67 +1,58 @@
-"""The kernels as compiled for other CPUs, each in a process of its own."""
+"""The kernels as compiled for other kinds of CPU, each in a process of its own."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from llvmlite.binding import get_host_cpu_features
 
-ROOT = Path(__file__).parents[3]
+from ticktrim.engine.kernels.cache import child_environment, object_files
+from ticktrim.engine.kernels.cpu import ARCHITECTURE, CPUS, cpu_named, host_cpus
+from ticktrim.errors import InputError
+
+pytestmark = pytest.mark.skipif(ARCHITECTURE != "x86_64", reason="only x86-64 has several kinds")
 
 EXERCISE = """
 from tests.engine import networks
-from ticktrim.engine.kernels.passes import RUN_PASS, run_pass
-if COMPILE:
-    run_pass.compile(RUN_PASS.sig)  # past the cache, which keeps no assembly
 for seed in range(25):
     networks.assert_same_signals(networks.random_network(seed))
 networks.assert_same_int8_signals(networks.quantized(networks.deeplob_like(), "static"))
-print(run_pass.inspect_asm(run_pass.signatures[0]) if COMPILE else len(run_pass.stats.cache_misses))
-"""
-
-READ_ONLY = """
-import os, sys
-def refuse_writes(event, arguments):
-    if event == "os.mkdir" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
-        raise OSError(30, "Read-only file system")
-import numba, onnxruntime, scipy.linalg
-sys.addaudithook(refuse_writes)
 """
 
 
-def run(program, cache, **target):
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache), "XDG_CACHE_HOME": str(cache), **target}
-    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def run(program, cpu):
+    return subprocess.run([sys.executable, "-c", program], env=child_environment(cpu), capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
-    ("features", "instructions"),
+    ("name", "instructions"),
     [
-        (["avx", "avx2", "fma"], [("vfmadd", "ymm"), ("vpmaddwd", "ymm")]),
-        (["avx512f", "avx512bw", "avx512vl", "avx512vnni", "fma"], [("vfmadd", "zmm"), ("vpdpbusd", "zmm")]),
+        ("x86-64-v3", [("vfmadd", "ymm"), ("vpmaddwd", "ymm")]),
+        ("x86-64-v4-vnni", [("vfmadd", "zmm"), ("vpdpbusd", "zmm")]),
     ],
 )
-def test_vector_instructions_are_generated_and_right(tmp_path, features, instructions):
-    if not all(get_host_cpu_features().get(feature) for feature in features):
-        pytest.skip(f"this CPU lacks one of {features}")
-    target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ",".join(f"+{feature}" for feature in features)}
-    lines = run("COMPILE = True" + EXERCISE, tmp_path, **target).splitlines()
-    for name, register in instructions:
-        assert sum(name in line and register in line for line in lines) > 30
+def test_vector_instructions_are_generated(tmp_path, name, instructions):
+    (tmp_path / "step.o").write_bytes(*object_files(CPUS[name], "step"))
+    lines = subprocess.check_output(["objdump", "-d", tmp_path / "step.o"], text=True).splitlines()
+    for instruction, register in instructions:
+        assert sum(instruction in line and register in line for line in lines) > 30
 
 
-def test_the_plainest_cpu_is_right_and_its_cache_serves_a_read_only_install(tmp_path):
-    program = "COMPILE = False" + EXERCISE
-    assert run(program, tmp_path, NUMBA_CPU_NAME="generic").strip() == "1"
-    assert run(READ_ONLY + program, tmp_path, NUMBA_CPU_NAME="generic").strip() == "0"
+@pytest.mark.parametrize("name", ["x86-64", "x86-64-v3"])
+def test_plainer_kinds_are_right(name):
+    if CPUS[name] not in host_cpus()[:-1]:
+        pytest.skip("it is no plainer than this machine")
+    done = run(EXERCISE, CPUS[name])
+    assert done.returncode == 0, done.stderr
 
 
-def test_with_no_cache_and_nowhere_to_write_it_still_compiles(tmp_path):
-    program = "import numba\nfrom ticktrim.engine.kernels.cache import compiled\n"
-    program += "from ticktrim.engine.kernels.tables import whole_vectors\n"
-    program += "print(compiled(numba.njit(whole_vectors), numba.int64(numba.int64))(65))"
-    assert run(READ_ONLY + program, tmp_path).strip() == "128"
+def test_this_machine_is_of_the_kinds_that_llvm_finds():
+    has = get_host_cpu_features()
+    x86 = [cpu for cpu in CPUS.values() if cpu.architecture == "x86_64"]
+    assert host_cpus() == [cpu for cpu in x86 if all(has[feature] for feature in cpu.features)]
+
+
+def test_code_that_cannot_run_here_is_refused():
+    assert "this machine cannot run" in run(EXERCISE, CPUS["aarch64"]).stderr
+    with pytest.raises(InputError, match="choose from native, x86-64, "):
+        cpu_named("pentium")

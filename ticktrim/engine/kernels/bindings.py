@@ -1,82 +1,78 @@
-"""Python's way into the step: loads its C functions, and wraps them for Python to call.
+"""Python's way into the step: loads its machine code, and makes Python functions of its entry points.
 
-An answer takes about a microsecond, so ctypes or numba's dispatch on types would add a third to it. These
-wrappers skip both, and so check nothing: their callers must give exactly the types and sizes that they expect.
+They trust the addresses that they are given. `python_calls` has the quick ones, and the others go through ctypes.
 """
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core.types import ExternalFunction, boolean, float32, float64, int64, void
-from numba.extending import intrinsic
 
-from ticktrim.engine.kernels import step
-from ticktrim.engine.kernels.cache import compiled, define_symbol
-from ticktrim.engine.kernels.passes import FREESTANDING, RUN_PASS, run_pass
-from ticktrim.engine.kernels.simd import INT
+from ticktrim.engine.kernels.cache import object_files
+from ticktrim.engine.kernels.cpu import CPU, CPU_VARIABLE, host_cpus
+from ticktrim.engine.kernels.loader import load
+from ticktrim.errors import TicktrimError
 
-_BLOCKS = (int64, int64, int64)  # the addresses of program, scratch and state
-_PUSH: Any = ExternalFunction("ticktrim_push", int64(*_BLOCKS, int64, boolean))
-_WORK: Any = ExternalFunction("ticktrim_work", int64(*_BLOCKS, int64))
+# What `python_calls` recognises arguments by, in the order in which it reads them.
+KNOWN_OBJECTS = (bytes, np.ndarray, np.dtype(np.float32), np.dtype(np.float64))
+
+_METH_FASTCALL = 0x80
 
 
 @dataclass(frozen=True)
 class Bindings:
-    """The functions of `step`, for Python."""
+    """The functions of `step`, `bounds` and `python_calls`, for Python."""
 
+    # These let go of Python's lock while they run.
+    push_array: Callable[[int, int, int, Any], int]
+    work: Callable[[int, int, int, int], int]
+    mark_far: Callable[[int, bool, int, int, int, int], object]
+    # These are for a server, and keep the lock: winning it back from a busy thread takes longer than they do.
     reset: Callable[[int, int], object]
     prime: Callable[[int, int, int, int], object]
-    # These let go of Python's lock while they run. A tick is a contiguous array with one axis.
-    push_float32: Callable[[int, int, int, np.ndarray], int]
-    push_float64: Callable[[int, int, int, np.ndarray], int]
-    work: Callable[[int, int, int, int], int]
-    # These are for a server, and keep the lock: winning it back from a busy thread takes longer than they do.
-    push_bytes_with_gil: Callable[[int, int, int, bytes, bool], int]
+    push_bytes_with_gil: Callable[[int, int, int, bytes, bool], bytes | int]
     work_with_gil: Callable[[int, int, int, int], int]
+    is_far: Callable[[bytes, bool, bytes], bool]
 
 
 @cache
 def bindings() -> Bindings:
     """Loads the step from the cache, or compiles it."""
-    define_symbol(RUN_PASS, run_pass)
-    define_symbol(_PUSH, step.push)
-    define_symbol(_WORK, step.work)
+    if CPU not in host_cpus():
+        raise TicktrimError(f"{CPU_VARIABLE} is {CPU.name}, and this machine cannot run that kind of CPU's code")
+    address_of = load(object_files(CPU, "step", "python"))
+
+    def quick(name: str) -> Any:
+        return _builtin_function(name, address_of(f"ticktrim_python_{name}"))
+
+    def plain(name: str, argument_count: int, keeps_gil: bool) -> Any:
+        prototype = ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE
+        return prototype(ctypes.c_int64, *[ctypes.c_int64] * argument_count)(address_of(f"ticktrim_step_{name}"))
+
     return Bindings(
-        reset=compiled(step.reset, void(int64, int64)),
-        prime=compiled(step.prime, void(int64, int64, int64, int64)),
-        push_float32=_wrap(_push_array, float32[::1], nogil=True),
-        push_float64=_wrap(_push_array, float64[::1], nogil=True),
-        work=_wrap(_work, int64, nogil=True),
-        push_bytes_with_gil=_wrap(_push_bytes, numba.typeof(b""), boolean, nogil=False),
-        work_with_gil=_wrap(_work, int64, nogil=False),
+        push_array=quick("push_array"),
+        work=quick("work"),
+        mark_far=plain("mark_far", 6, keeps_gil=False),
+        reset=plain("reset", 2, keeps_gil=True),
+        prime=plain("prime", 4, keeps_gil=True),
+        push_bytes_with_gil=quick("push_bytes_with_gil"),
+        work_with_gil=quick("work_with_gil"),
+        is_far=quick("is_far"),
     )
 
 
-def _wrap(function: Callable[..., int], *arguments: Any, nogil: bool) -> Callable[..., int]:
-    dispatcher = numba.njit(function, nogil=nogil, no_cfunc_wrapper=True, **FREESTANDING)  # type: ignore[call-overload]
-    return compiled(dispatcher, int64(*_BLOCKS, *arguments))
+class _MethodDefinition(ctypes.Structure):
+    """CPython's PyMethodDef."""
+
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
-def _push_array(program: int, scratch: int, state: int, tick: np.ndarray) -> int:
-    return _PUSH(program, scratch, state, _address_of(tick), tick.itemsize == 8)
-
-
-def _push_bytes(program: int, scratch: int, state: int, tick: bytes, is_float64: bool) -> int:
-    return _PUSH(program, scratch, state, _address_of(tick), is_float64)
-
-
-def _work(program: int, scratch: int, state: int, budget_ns: int) -> int:
-    return _WORK(program, scratch, state, budget_ns)
-
-
-def _generate_address(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-    buffer = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.ptrtoint(buffer.data, INT)
-
-
-_address_of: Any = intrinsic(lambda _, buffer: (int64(buffer), _generate_address))
+def _builtin_function(name: str, address: int) -> Any:
+    definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # never freed: the function reads it until Python ends
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new_function(ctypes.addressof(definition), KNOWN_OBJECTS, None)

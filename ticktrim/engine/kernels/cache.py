@@ -1,36 +1,64 @@
-"""Compiling the step once per machine.
+"""The kernels' machine code, as object files: compiled once, in a child process, and then read from a cache.
 
-numba's own cache would miss a change to the kernels' other files, and refuses to read a folder that it
-cannot write, which is what a read-only install with a cache made at build time is.
+A file is named by a hash of all that decides its code. So versions and kinds of CPU can share a folder, and
+none replaces another's file.
 """
 
 import hashlib
 import os
 import stat
-from collections.abc import Callable
+import subprocess
+import sys
+import tempfile
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
-from pickle import UnpicklingError
-from typing import Any
+from typing import Literal
 
-import llvmlite.binding
-import numba
-from numba.core import caching, config
-from numba.core.runtime import rtsys
-from numba.misc.appdirs import user_cache_dir
+import msgspec
 
-from ticktrim.engine.kernels.tables import EPILOGUE_FUNCTIONS
+from ticktrim.engine.kernels import tables
+from ticktrim.engine.kernels.cpu import CPU_VARIABLE, Cpu
+from ticktrim.errors import TicktrimError
+
+# The step itself, Python's entry points to it, and the C library's.
+Unit = Literal["step", "python", "c"]
 
 _HERE = Path(__file__).parent
 _IN_PACKAGE = _HERE / "__pycache__"
+_DIGEST_BYTES = hashlib.sha256().digest_size  # a file starts with the digest of the rest
+
+
+def object_files(cpu: Cpu, *units: Unit) -> list[bytes]:
+    """Each unit's object file: from the first cache that holds it, or compiled and kept where possible."""
+    build = _build_name()
+    names = {unit: f"{unit}-{cpu.name}-{build}.kernels" for unit in units}
+    found = {unit: code for unit in units if (code := _read(names[unit]))}
+    missing = [unit for unit in units if unit not in found]
+    if missing:
+        for unit, code in zip(missing, _compile(cpu, missing), strict=True):
+            _keep(names[unit], code)
+            found[unit] = code
+    return [found[unit] for unit in units]
+
+
+def _build_name() -> str:
+    """A hash of all that decides the machine code, apart from the kind of CPU."""
+    # Some tables, such as the list of activations, come from the layers, which are in none of these files.
+    settings = (version("numba"), version("llvmlite"), sys.version, sys.platform, tables.fingerprint())
+    sources = [file.read_bytes() for file in sorted(_HERE.rglob("*.py"))]
+    return hashlib.sha256(b"".join([repr(settings).encode(), *sources])).hexdigest()[:16]
 
 
 def _folders() -> list[Path]:
     """Where a cache may be, in the order of preference."""
-    chosen = [Path(config.CACHE_DIR).absolute() / "ticktrim"] if config.CACHE_DIR else []  # type: ignore[attr-defined]
-    # A user without a home would get a folder named ~ in the working directory.
-    personal = Path(user_cache_dir("numba", appauthor=False)) / "ticktrim"
-    return [*chosen, _IN_PACKAGE, *([personal] if personal.is_absolute() else [])]
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    folders = [Path(chosen).absolute() / "ticktrim"] if chosen else []
+    folders.append(_IN_PACKAGE)
+    personal = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    if personal.is_absolute():  # a user without a home would get a folder named ~ in the working directory
+        folders.append(personal / "numba" / "ticktrim")
+    return folders
 
 
 def _is_trusted(folder: Path) -> bool:
@@ -41,75 +69,45 @@ def _is_trusted(folder: Path) -> bool:
     return folder == _IN_PACKAGE or (is_ours_or_roots and not anyone_can_write)
 
 
-def _build_name(dispatcher: Any, signature: Any) -> str:
-    """A hash of all that decides the machine code. It names the cache's files.
-
-    numba would list all builds in one index, and two kinds of machine that wrote it at once could get each
-    other's code.
-    """
-    files = sorted({*_HERE.glob("*.py"), Path(dispatcher.py_func.__code__.co_filename)})
-    cpu = dispatcher.targetctx.codegen().magic_tuple()
-    options = sorted(dispatcher.targetoptions.items())
-    # The list of activations comes from the layers, which are in none of those files.
-    settings = repr((numba.__version__, cpu, options, str(signature), EPILOGUE_FUNCTIONS))
-    return hashlib.sha256(b"".join([settings.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
+def _read(name: str) -> bytes | None:
+    for folder in _folders():
+        with suppress(OSError):
+            if _is_trusted(folder):
+                stored = (folder / name).read_bytes()
+                code = stored[_DIGEST_BYTES:]
+                if hashlib.sha256(code).digest() == stored[:_DIGEST_BYTES]:
+                    return code
+    return None
 
 
-def _cache_in(folder: Path, function: Callable[..., Any], build: str) -> Any:
-    """numba's cache for one function, in this folder and under this name."""
-
-    class Locator(caching.InTreeCacheLocator):
-        @classmethod
-        def from_function(cls, function: Callable[..., Any], file: str) -> "Locator":
-            return cls(function, file)
-
-        def get_cache_path(self) -> str:
-            return str(folder)
-
-        def get_source_stamp(self) -> str:
-            return build
-
-        def get_disambiguator(self) -> str:
-            return build
-
-    class Implementation(caching.CompileResultCacheImpl):
-        _locator_classes = [Locator]  # noqa: RUF012
-
-    class Cache(caching.FunctionCache):
-        _impl_class = Implementation
-
-        def load_overload(self, signature: Any, context: Any) -> Any:
-            # numba would first import all that a compilation needs, scipy and its thread pool included.
-            rtsys.initialize(context)
-            return self._load_overload(signature, context)
-
-    return Cache(function)
+def _keep(name: str, code: bytes) -> None:
+    for folder in _folders():
+        with suppress(OSError):
+            folder.mkdir(0o755, parents=True, exist_ok=True)
+            if _is_trusted(folder):
+                with tempfile.TemporaryDirectory(dir=folder) as staging:
+                    file = Path(staging) / name
+                    file.write_bytes(hashlib.sha256(code).digest() + code)
+                    file.chmod(0o644)  # an image's cache is often made by root and read by another user
+                    file.replace(folder / name)
+                return
 
 
-def compiled(dispatcher: Any, signature: Any) -> Callable[..., int]:
-    """The function's entry point: from the first cache that holds it, or compiled and kept where possible."""
-    build = _build_name(dispatcher, signature)
-    caches = {folder: _cache_in(folder, dispatcher.py_func, build) for folder in _folders()}
-    with numba.core.compiler_lock.global_compiler_lock:
-        for folder, cache in caches.items():
-            with suppress(OSError, EOFError, UnpicklingError):  # a power cut can leave its files cut short
-                if _is_trusted(folder) and (result := cache.load_overload(signature, dispatcher.targetctx)):
-                    dispatcher.add_overload(result)
-                    return result.entry_point
-        entry_point = dispatcher.compile(signature)
-        for folder, cache in caches.items():
-            with suppress(OSError):
-                folder.mkdir(0o755, parents=True, exist_ok=True)
-                if _is_trusted(folder):
-                    cache.flush()  # numba would read a damaged index before adding to it
-                    cache.save_overload(signature, dispatcher.overloads[signature.args])
-                    break
-    return entry_point
+def _compile(cpu: Cpu, units: list[Unit]) -> list[bytes]:
+    """In a child, so that this process never holds numba, and because a process generates code for one kind of CPU."""
+    command = [sys.executable, "-P", "-m", f"{__package__}.compiler", *units]
+    environment = {name: value for name, value in child_environment(cpu).items() if not name.startswith("NUMBA_")}
+    # numba only generates the code, and must accept the kind's instructions. `compiler` optimises it.
+    environment["NUMBA_OPT"] = "0"
+    environment["NUMBA_CPU_NAME"] = "generic"
+    environment["NUMBA_CPU_FEATURES"] = ",".join(f"+{feature}" for feature in cpu.features)
+    child = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+    if child.returncode:
+        cause = child.stderr.decode(errors="replace").strip() or f"the compiler ended with status {child.returncode}"
+        raise TicktrimError(f"the kernels could not be compiled for {cpu.name}: {cause}")
+    return msgspec.msgpack.decode(child.stdout, type=list[bytes])
 
 
-def define_symbol(symbol: numba.types.ExternalFunction, dispatcher: Any) -> None:
-    """Makes the function, with C's calling convention, the target of `symbol` in all code that is loaded later."""
-    compiled(dispatcher, symbol.sig)
-    result = dispatcher.overloads[symbol.sig.args]
-    address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
-    llvmlite.binding.add_symbol(symbol.symbol, address)
+def child_environment(cpu: Cpu) -> dict[str, str]:
+    """For a Python process that runs this copy of ticktrim, and plans and compiles for `cpu`."""
+    return {**os.environ, CPU_VARIABLE: cpu.name, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}

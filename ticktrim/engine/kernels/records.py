@@ -12,7 +12,7 @@ from ticktrim.engine.kernels import tables
 from ticktrim.engine.kernels.simd import INT
 
 
-def _accessor(dtype: np.dtype) -> Any:
+def accessor(dtype: np.dtype) -> Any:
     record = numba.from_dtype(dtype)
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
@@ -23,9 +23,9 @@ def _accessor(dtype: np.dtype) -> Any:
     return intrinsic(lambda _, address, index: (record(types.int64, types.int64), generate))
 
 
-program_at = _accessor(tables.PROGRAM)
-state_at = _accessor(tables.STATE)
-op_at = _accessor(tables.OP)
-series_at = _accessor(tables.SERIES)
-operand_at = _accessor(tables.OPERAND)
-int64_at = _accessor(np.dtype([("value", "i8")]))
+program_at = accessor(tables.PROGRAM)
+state_at = accessor(tables.STATE)
+op_at = accessor(tables.OP)
+series_at = accessor(tables.SERIES)
+operand_at = accessor(tables.OPERAND)
+int64_at = accessor(np.dtype([("value", "i8")]))

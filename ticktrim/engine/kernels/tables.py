@@ -11,7 +11,8 @@ No block keeps an address from one call to the next, only offsets, so each may b
 A *row* is the channels at one position of one column, padded to whole vectors. The padding holds no meaning.
 """
 
-from enum import IntEnum
+import hashlib
+from enum import EnumType, IntEnum
 from typing import Any, get_args
 
 import numpy as np
@@ -149,6 +150,16 @@ GRID = _record("f4", "scale", "zero")
 NONZERO = np.dtype([("value", "f4"), ("weight_row", "u4")])
 # The start of a quantized row. Its bytes follow, and stand for (byte − zero) × scale.
 QUANTIZED = np.dtype([("scale", "f4"), ("zero", "i4")])
+
+
+def fingerprint() -> int:
+    """A hash of this module's constants, records and enums. A program runs only on a step that has the same."""
+    definitions = {
+        name: list(value) if isinstance(value, EnumType) else value
+        for name, value in globals().items()
+        if isinstance(value, int | tuple | np.dtype | EnumType) and not name.startswith("_")
+    }
+    return int.from_bytes(hashlib.sha256(repr(definitions).encode()).digest()[:4])
 
 
 def offset_of(record: np.dtype, field: str) -> int:

@@ -1,0 +1,35 @@
+"""Whether ticks lie outside given bounds. `bounds` is the address of each column's low and high, as float64."""
+
+import numba
+import numpy as np
+
+from ticktrim.engine.kernels.passes import FREESTANDING, inline
+from ticktrim.engine.kernels.records import accessor
+
+_float32_at = accessor(np.dtype([("value", "f4")]))
+_float64_at = accessor(np.dtype([("value", "f8")]))
+_bool_at = accessor(np.dtype([("value", "?")]))
+_range_at = accessor(np.dtype([("low", "f8"), ("high", "f8")]))
+
+
+@numba.njit(**FREESTANDING)
+def is_far(tick: int, is_float64: int, features: int, bounds: int) -> int:
+    return _is_far(tick, is_float64, features, bounds)
+
+
+@numba.njit(**FREESTANDING)
+def mark_far(ticks: int, is_float64: int, features: int, bounds: int, count: int, marks: int) -> None:
+    """Writes `is_far` of each of `count` ticks to the booleans at `marks`."""
+    tick_size = features * (8 if is_float64 else 4)
+    for index in range(count):
+        _bool_at(marks, index).value = _is_far(ticks + index * tick_size, is_float64, features, bounds)
+
+
+@inline
+def _is_far(tick: int, is_float64: int, features: int, bounds: int) -> bool:
+    far = False
+    for column in range(features):
+        value = _float64_at(tick, column).value if is_float64 else _float32_at(tick, column).value
+        usual = _range_at(bounds, column)
+        far |= (value != 0) & ((value < usual.low) | (value > usual.high))  # 0 is an empty level of the book
+    return far

@@ -1,0 +1,75 @@
+"""Turns the kernels into object files. `cache` runs this as a program, and reads them from its output."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+import msgspec
+import numba
+
+from ticktrim.engine.kernels import bounds, python_calls, step
+from ticktrim.engine.kernels.cpu import ARCHITECTURE, CPU, Cpu
+from ticktrim.engine.kernels.passes import FREESTANDING, run_pass
+
+_STEP = {
+    "ticktrim_run_pass": run_pass,
+    "ticktrim_step_push": step.push,
+    "ticktrim_step_work": step.work,
+    "ticktrim_step_reset": step.reset,
+    "ticktrim_step_prime": step.prime,
+    "ticktrim_step_is_far": bounds.is_far,
+    "ticktrim_step_mark_far": bounds.mark_far,
+}
+_PYTHON = {f"ticktrim_python_{function.__name__}": function for function in python_calls.ENTRY_POINTS}
+_UNITS: dict[str, dict[str, Any]] = {"step": _STEP, "python": _PYTHON}
+
+
+def _target_machine(cpu: Cpu) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    triple = llvm.get_process_triple() if cpu.architecture == ARCHITECTURE else f"{cpu.architecture}-unknown-linux-gnu"
+    features = ",".join(f"+{feature}" for feature in cpu.features)
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu.llvm_name, features, opt=3, reloc="pic", codemodel="small")
+
+
+def _generate(symbol: str, function: Callable[..., Any], machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    """A module that defines `symbol` and nothing else: a C function whose arguments and result are int64s."""
+    declared = inspect.signature(function)
+    result = numba.void if declared.return_annotation is None else numba.int64
+    generated = numba.cfunc(result(*[numba.int64] * len(declared.parameters)), **FREESTANDING)(function)
+    module = llvm.parse_assembly(generated.inspect_llvm())
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
+    for value in [*module.functions, *module.global_variables]:
+        if value.name == generated.native_name:
+            value.name = symbol
+            value.add_function_attribute("noinline")  # so that all its callers run the same machine code
+        elif not value.is_declaration:
+            value.linkage = "internal"
+    return module
+
+
+def _object_file(functions: dict[str, Any], machine: llvm.TargetMachine) -> bytes:
+    module, *others = [_generate(symbol, inspect.unwrap(function), machine) for symbol, function in functions.items()]
+    for other in others:
+        module.link_in(other)
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.slp_vectorization = False  # the kernels say which vectors they want
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)
+
+
+def main() -> None:
+    for symbol in _STEP:
+        llvm.add_symbol(symbol, 1)  # numba insists on an address for what a function calls, though none runs here
+    machine = _target_machine(CPU)
+    files = [_object_file(_UNITS[unit], machine) for unit in sys.argv[1:]]
+    sys.stdout.buffer.write(msgspec.msgpack.encode(files))
+
+
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ticktrim.cli.data import BreakOption, ColumnsOption, DataOption, read_data
+from ticktrim.cli.data import DataOption, DataOptions, takes_data_options
 from ticktrim.cli.ladder import bundle_ladder_table
 from ticktrim.units import parse_duration_us
 
@@ -14,6 +14,7 @@ ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="The dense 
 MoreData = Annotated[list[str] | None, typer.Argument(hidden=True)]  # what the shell makes of `--data day*.csv`
 
 
+@takes_data_options
 def compress(
     model: ModelArgument,
     data: DataOption,
@@ -45,8 +46,8 @@ def compress(
     ladder: Annotated[bool, typer.Option(help="Add faster and slower models for the server to step to.")] = True,
     device: Annotated[str, typer.Option(help="Where to fine-tune, like cuda.")] = "cpu",
     replace: Annotated[bool, typer.Option("--replace", help="Replace the bundle at --out, in one step.")] = False,
-    columns: ColumnsOption = None,
-    pause: BreakOption = None,
+    *,
+    data_options: DataOptions,
 ) -> None:
     """Prune and quantize a model until it fits a latency budget on this machine."""
     budget_us = None if budget is None else parse_duration_us(budget)
@@ -55,7 +56,7 @@ def compress(
 
     outcome = pipeline.compress(
         model,
-        read_data([*data, *(more_data or ())], columns, pause),
+        data_options.read([*data, *(more_data or ())]),
         out,
         budget_us=budget_us,
         speedup=speedup,

@@ -1,8 +1,11 @@
 """How every command takes market data."""
 
+import functools
+import inspect
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,6 +37,34 @@ BreakOption = Annotated[
         help="A longer pause is a trading break, which restarts the window. Default: the model's, or 4m.",
     ),
 ]
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """The options that say how to read DATA. A command gets them all from `takes_data_options`."""
+
+    columns: ColumnsOption = None
+    pause: BreakOption = None
+
+    def read(self, data: Sequence[str]) -> "Ticks":
+        return read_data(data, self.columns, self.pause)
+
+
+def takes_data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the fields of DataOptions in place of the command's keyword parameter `data_options`."""
+    own = dict(inspect.signature(command).parameters)
+    del own["data_options"]
+    shared = inspect.signature(DataOptions).parameters
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        data_options = DataOptions(**{name: arguments.pop(name) for name in shared})
+        command(**arguments, data_options=data_options)
+
+    parameters = [*own.values(), *(option.replace(kind=option.KEYWORD_ONLY) for option in shared.values())]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 def read_data(data: Sequence[str], columns: Sequence[str] | None = None, pause: str | None = None) -> "Ticks":

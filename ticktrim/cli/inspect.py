@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ticktrim.cli.data import BreakOption, ColumnsOption, read_data
+from ticktrim.cli.data import DataOptions, takes_data_options
 from ticktrim.cli.ladder import bundle_ladder_table
 from ticktrim.errors import InputError
 from ticktrim.units import aligned, format_us
@@ -16,14 +16,15 @@ Facts = dict[str, Any]
 _MODEL_SUFFIXES = (".onnx", ".pt", ".pt2", ".pth", ".h5", ".keras")  # read_model says how to convert the others to ONNX
 
 
+@takes_data_options
 def inspect(
     paths: Annotated[
         list[str],
         typer.Argument(metavar="PATH...", help="Data files or globs, an ONNX model, or a bundle."),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    columns: ColumnsOption = None,
-    pause: BreakOption = None,
+    *,
+    data_options: DataOptions,
 ) -> None:
     """Describe market data, an ONNX model or a bundle, as ticktrim understands it."""
     path = Path(paths[0])
@@ -46,7 +47,7 @@ def inspect(
     else:
         from ticktrim.market.summary import summarise
 
-        facts = summarise(read_data(paths, columns, pause))
+        facts = summarise(data_options.read(paths))
         sections = _data_text(facts)
     print(json.dumps(facts, indent=2) if as_json else "\n\n".join(sections))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from ticktrim.cli.compress import ModelArgument, MoreData
-from ticktrim.cli.data import BreakOption, ColumnsOption, DataOption, read_data
+from ticktrim.cli.data import DataOption, DataOptions, takes_data_options
 from ticktrim.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _LOWEST_SHOWN = -9.999  # a lower fidelity would not fit its column
 
 
+@takes_data_options
 def sweep(
     model: ModelArgument,
     data: DataOption,
@@ -26,8 +27,8 @@ def sweep(
         typer.Option(help="Remove channels by reconstruction error or by magnitude, or zero single weights."),
     ] = "refit",
     windows: Annotated[int, typer.Option(min=16, help="How many validation windows score each point.")] = 1024,
-    columns: ColumnsOption = None,
-    pause: BreakOption = None,
+    *,
+    data_options: DataOptions,
 ) -> None:
     """Prune one layer at a time, and plot how much of the signal survives."""
     from ticktrim.compression import sensitivity
@@ -35,7 +36,7 @@ def sweep(
     from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS
     from ticktrim.compression.report.sweep import CHART, TABLE, write_sweep
 
-    dataset = load_dataset(model, read_data([*data, *(more_data or ())], columns, pause))
+    dataset = load_dataset(model, data_options.read([*data, *(more_data or ())]))
     out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out).close()  # fail now rather than after the work
     validation = dataset.validation(windows)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ticktrim.cli.data import BreakOption, ColumnsOption, DataArgument, read_data
+from ticktrim.cli.data import DataArgument, DataOptions, takes_data_options
 from ticktrim.errors import InputError
 from ticktrim.units import aligned
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ticktrim.models.train import Trained
 
 
+@takes_data_options
 def train(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="MODEL.onnx", help="Where to write the model.")],
@@ -35,9 +36,9 @@ def train(
     steps: Annotated[int | None, typer.Option(min=1, help="The most training steps. Default: by --arch.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the weights and the batches.")] = 0,
     device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
-    columns: ColumnsOption = None,
-    pause: BreakOption = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite --out if it exists.")] = False,
+    *,
+    data_options: DataOptions,
 ) -> None:
     """Train a dense down/flat/up model on book snapshots or a labelled feature table."""
     if not importlib.util.find_spec("torch"):
@@ -46,7 +47,7 @@ def train(
     out.parent.mkdir(parents=True, exist_ok=True)
     # Made first, so that a folder that cannot be written is found before the training and not after it.
     with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
-        ticks = read_data(data, columns, pause)
+        ticks = data_options.read(data)
 
         from rich.console import Console
         from rich.progress import Progress

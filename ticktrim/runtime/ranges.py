@@ -23,10 +23,15 @@ class InputRanges:
 
     def is_far(self, values: bytes, doubles: bool) -> bool:
         """Looks at the last row."""
-        return self._kernels.is_far(values, doubles, self._bounds)
+        row_size = len(self._bounds) // (2 if doubles else 4)
+        return self.last_far(values[-row_size:], doubles) > 0
+
+    def last_far(self, values: bytes, doubles: bool) -> int:
+        """The number of the last far row, counting from 1, or 0 if none is far."""
+        return self._kernels.last_far(values, doubles, self._bounds)
 
     def are_far(self, rows: np.ndarray) -> np.ndarray:
-        """`is_far` for each of (n, features) rows."""
+        """Whether each of (n, features) rows is far."""
         numbers = np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else np.float64)
         bounds = np.frombuffer(self._bounds).reshape(numbers.shape[1], 2)
         marks = np.empty(len(numbers), bool)

@@ -24,18 +24,19 @@ _METH_FASTCALL = 0x80
 
 @dataclass(frozen=True)
 class Bindings:
-    """The functions of `step`, `bounds` and `python_calls`, for Python."""
+    """The functions of `step`, `scoring`, `bounds` and `python_calls`, for Python."""
 
     # These let go of Python's lock while they run.
     push_array: Callable[[int, int, int, Any], int]
     work: Callable[[int, int, int, int], int]
+    score: Callable[[int, int, int, int, int, int, int], object]
     mark_far: Callable[[int, bool, int, int, int, int], object]
     # These are for a server, and keep the lock: winning it back from a busy thread takes longer than they do.
     reset: Callable[[int, int], object]
     prime: Callable[[int, int, int, int], object]
     push_bytes_with_gil: Callable[[int, int, int, bytes, bool], bytes | int]
     work_with_gil: Callable[[int, int, int, int], int]
-    is_far: Callable[[bytes, bool, bytes], bool]
+    last_far: Callable[[bytes, bool, bytes], int]
 
 
 @cache
@@ -55,12 +56,13 @@ def bindings() -> Bindings:
     return Bindings(
         push_array=quick("push_array"),
         work=quick("work"),
+        score=plain("score", 7, keeps_gil=False),
         mark_far=plain("mark_far", 6, keeps_gil=False),
         reset=plain("reset", 2, keeps_gil=True),
         prime=plain("prime", 4, keeps_gil=True),
         push_bytes_with_gil=quick("push_bytes_with_gil"),
         work_with_gil=quick("work_with_gil"),
-        is_far=quick("is_far"),
+        last_far=quick("last_far"),
     )
 
 

@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import msgspec
 import numba
 
-from ticktrim.engine.kernels import bounds, python_calls, step
+from ticktrim.engine.kernels import bounds, python_calls, scoring, step
 from ticktrim.engine.kernels.cpu import ARCHITECTURE, CPU, Cpu
 from ticktrim.engine.kernels.passes import FREESTANDING, run_pass
 
@@ -19,7 +19,8 @@ _STEP = {
     "ticktrim_step_work": step.work,
     "ticktrim_step_reset": step.reset,
     "ticktrim_step_prime": step.prime,
-    "ticktrim_step_is_far": bounds.is_far,
+    "ticktrim_step_score": scoring.score,
+    "ticktrim_step_last_far": bounds.last_far,
     "ticktrim_step_mark_far": bounds.mark_far,
 }
 _PYTHON = {f"ticktrim_python_{function.__name__}": function for function in python_calls.ENTRY_POINTS}

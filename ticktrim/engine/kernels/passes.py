@@ -44,6 +44,19 @@ def _list_rows(program: int, scratch: int, state: int, op: Any, tick: int, start
 
 
 @inline
+def _repeat_rows(program: int, scratch: int, address_count: int, stream_count: int) -> None:
+    """Lists the same rows for each further stream, whose scratch and state follow those of the one before."""
+    header = program_at(program, 0)
+    addresses = scratch + header.scratch_rows
+    block_size = header.scratch_size + header.state_size
+    for index in range(address_count):
+        address = int64_at(addresses, index).value
+        distance = block_size if scratch <= address < scratch + block_size else 0  # all share the program
+        for stream in range(1, stream_count):
+            int64_at(addresses, stream * address_count + index).value = address + stream * distance
+
+
+@inline
 def _run_op(program: int, scratch: int, op_address: int, row_count: int) -> None:
     op = op_at(op_address, 0)
     call = (program, scratch, op_address, row_count)
@@ -70,8 +83,8 @@ def _run_op(program: int, scratch: int, op_address: int, row_count: int) -> None
 
 
 @numba.njit(**FREESTANDING)
-def run_pass(program: int, scratch: int, state: int, tick: int, start: int, stop: int) -> None:
-    """Computes this tick's column of every series with start <= slack < stop."""
+def run_pass(program: int, scratch: int, state: int, tick: int, start: int, stop: int, stream_count: int) -> None:
+    """Computes this tick's column of every series with start <= slack < stop. `scoring` has more than one stream."""
     header = program_at(program, 0)
     for index in range(header.op_count):
         op_address = program + header.ops + index * _OP_BYTES
@@ -79,8 +92,15 @@ def run_pass(program: int, scratch: int, state: int, tick: int, start: int, stop
         if op.least_slack < stop:
             row_count = _list_rows(program, scratch, state, op, tick, start, stop)
             if row_count:
-                _run_op(program, scratch, op_address, row_count)
+                if stream_count > 1:
+                    _repeat_rows(program, scratch, row_count * op.slots, stream_count)
+                _run_op(program, scratch, op_address, row_count * stream_count)
 
 
 # Callers reach `run_pass` by this C symbol. Called directly, numba would compile a copy of every kernel into each.
-RUN_PASS: Any = types.ExternalFunction("ticktrim_run_pass", types.void(*[types.int64] * 6))
+RUN_PASS_TOGETHER: Any = types.ExternalFunction("ticktrim_run_pass", types.void(*[types.int64] * 7))
+
+
+@inline
+def RUN_PASS(program: int, scratch: int, state: int, tick: int, start: int, stop: int) -> None:
+    RUN_PASS_TOGETHER(program, scratch, state, tick, start, stop, 1)

@@ -17,11 +17,10 @@ from ticktrim.engine.kernels.tables import Status
 
 _PUSH: Any = ExternalFunction("ticktrim_step_push", int64(*[int64] * 5))
 _WORK: Any = ExternalFunction("ticktrim_step_work", int64(*[int64] * 4))
-_IS_FAR: Any = ExternalFunction("ticktrim_step_is_far", int64(*[int64] * 4))
+_LAST_FAR: Any = ExternalFunction("ticktrim_step_last_far", int64(*[int64] * 5))
 
 _from_int: Any = ExternalFunction("PyLong_AsSsize_t", int64(int64))
 _new_int: Any = ExternalFunction("PyLong_FromSsize_t", int64(int64))
-_new_bool: Any = ExternalFunction("PyBool_FromLong", int64(int64))
 _new_bytes: Any = ExternalFunction("PyBytes_FromStringAndSize", int64(int64, int64))
 _is_true: Any = ExternalFunction("PyObject_IsTrue", int32(int64))
 _release_gil: Any = ExternalFunction("PyEval_SaveThread", int64())
@@ -92,24 +91,22 @@ def work_with_gil(known: int, arguments: int, count: int) -> int:
     return _work(arguments, count, True)
 
 
-def is_far(known: int, arguments: int, count: int) -> int:
-    """(rows, doubles, bounds) -> whether the last row is far. Rows and bounds are bytes."""
+def last_far(known: int, arguments: int, count: int) -> int:
+    """(rows, doubles, bounds) -> `bounds.last_far`. Rows and bounds are bytes."""
     if count != 3:
         return _raise_type_error()
     given = _far_arguments_at(arguments, 0)
     rows = _object_at(given.rows, 0)
     bounds = _object_at(given.bounds, 0)
-    if rows.type != _known_at(known, 0).bytes or bounds.type != rows.type:
+    if rows.type != _known_at(known, 0).bytes or bounds.type != rows.type or bounds.size < _BOUNDS_BYTES:
         return _raise_type_error()
     is_float64 = _is_true(given.doubles) > 0
     features = bounds.size // _BOUNDS_BYTES
-    last_row = rows.size - features * (8 if is_float64 else 4)
-    if last_row < 0:
-        return _raise_type_error()
-    return _new_bool(_IS_FAR(given.rows + _BYTES_HEADER + last_row, is_float64, features, given.bounds + _BYTES_HEADER))
+    ticks = given.rows + _BYTES_HEADER
+    return _new_int(_LAST_FAR(ticks, is_float64, features, given.bounds + _BYTES_HEADER, rows.size))
 
 
-ENTRY_POINTS = (push_array, push_bytes_with_gil, work, work_with_gil, is_far)
+ENTRY_POINTS = (push_array, push_bytes_with_gil, work, work_with_gil, last_far)
 
 
 @inline

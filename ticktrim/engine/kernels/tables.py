@@ -22,6 +22,7 @@ from ticktrim.graph.layers import Function
 VECTOR_BYTES = 64
 LANES = VECTOR_BYTES // 4  # float32 or int32 numbers in a vector
 MAX_BEHIND = 8  # a push finishes the work of any tick this much older, which bounds the depth of every ring
+MAX_TOGETHER = 6  # streams that one pass can advance
 
 
 class Status(IntEnum):
@@ -101,7 +102,7 @@ PROGRAM = _record(
     "prefetch_size",  # how much of those to fetch into the cache when catch-up ends
     "scratch_size",
     "scratch_tick",  # offset of an arriving tick that had to be converted, while it is checked
-    "scratch_rows",  # offset of the rows' addresses for the running op
+    "scratch_rows",  # offset of the rows' addresses for the running op, with room for MAX_TOGETHER streams'
     "scratch_nonzeros",  # offset of a sparse product's NONZERO list
     "state_size",
     "state_ticks",  # offset of the ring of the last T ticks, with tick n in row n mod T

@@ -43,7 +43,7 @@ def make_program(network: Network, wanted: Sequence[str]) -> Program:
     answer_weight_bytes = program.size - answer_weights
     ops = np.array([layout.op_entry(batch) for batch in batches], tables.OP)
     costs_ns = costs.cumulative_ns(batches, levels)
-    most_addresses = _largest_product(ops, "series_count", "positions", "slots")
+    most_addresses = tables.MAX_TOGETHER * _largest_product(ops, "series_count", "positions", "slots")
     most_inputs = _largest_product(ops, "slots", "inner")
 
     header = _entry(

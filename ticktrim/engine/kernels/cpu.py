@@ -73,8 +73,9 @@ VNNI = "avx512vnni" in CPU.features
 
 # The limits of a product's tile, whose sums must fit the registers.
 TILE_ROWS = 6
+INT8_TILE_ROWS = 6 if AVX512 else 4  # bytes that must be widened take more registers
 TILE_VECTORS = 5 if AVX512 else 2  # across
-TILE_SUMS = 25 if AVX512 else 6  # rows × vectors
+TILE_SUMS = 25 if AVX512 else 5  # rows × vectors, in a tile of more than one vector
 
 # Rough figures, which only size slices and choose what to keep in a core's own cache.
 PRODUCTS_PER_NS = 100 if AVX512 else 40

@@ -1,7 +1,7 @@
 """Matrix products: output = first + Σ segment × weights, for (inner,) segments and (inner, channels) weights.
 
 The output is computed in tiles, a few rows high and a few vectors wide, whose sums stay in registers.
-Weights lie in panels one tile wide, so that a tile reads them front to back and the next tile finds them in
+Weights lie in panels a few vectors wide, so that a tile reads them front to back and the next tile finds them in
 cache. Every output adds its terms in the same order in a tile of any shape, so results do not depend on how
 rows were batched.
 """
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from ticktrim.engine.kernels.call import Call, Row, op_kernel
-from ticktrim.engine.kernels.cpu import TILE_ROWS, TILE_SUMS, TILE_VECTORS, VNNI
+from ticktrim.engine.kernels.cpu import AVX512, INT8_TILE_ROWS, TILE_ROWS, TILE_SUMS, TILE_VECTORS, VNNI
 from ticktrim.engine.kernels.simd import FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable
 from ticktrim.engine.kernels.tables import LANES, NONZERO, QUANTIZED, VECTOR_BYTES, ceil_div, offset_of
 
@@ -24,9 +24,10 @@ class _Panel:
     left: Value  # the offset of those channels in an output row
     weights: Value
     vectors: range  # the offset of each vector within the panel's width
+    pitch: Value | int  # bytes from one row of weights to the next
 
     def weight_row(self, index: Value) -> Value:
-        return self.weights + index * self.vectors.stop
+        return self.weights + index * self.pitch
 
     def load(self, kind: ir.Type, address: Value) -> list[Value]:
         return [address.code.load(kind, address, at) for at in self.vectors]
@@ -43,14 +44,29 @@ class _Panel:
 def _panels(code: Code, call: Call) -> Iterator[_Panel]:
     """Generates a loop over the panels, with a body for each width."""
     for start, size in code.shares(ceil_div(call.channels, LANES), TILE_VECTORS):
-        for width in code.cases(size - 1, range(1, TILE_VECTORS + 1)):
-            left = start * VECTOR_BYTES
-            yield _Panel(left, call.weights + left * call.weight_rows, range(0, width * VECTOR_BYTES, VECTOR_BYTES))
+        left = start * VECTOR_BYTES
+        weights = call.weights + left * call.weight_rows
+        if AVX512:
+            for vectors in _widths(code, size):
+                yield _Panel(left, weights, vectors, vectors.stop)
+            continue
+        # Narrower registers hold a panel's sums for a row or two. More rows take it one vector at a time.
+        strip = (call.row_count > TILE_SUMS // TILE_VECTORS).where(1, size)
+        for at in code.range(size * VECTOR_BYTES, strip * VECTOR_BYTES):
+            for vectors in _widths(code, strip):
+                yield _Panel(left + at, weights + at, vectors, size * VECTOR_BYTES)
 
 
-def _tiles(code: Code, call: Call, panel: _Panel) -> Iterator[list[Row]]:
+def _widths(code: Code, count: Value) -> Iterator[range]:
+    """Generates a body for each number of vectors across a tile, with the offsets of those vectors."""
+    widths = range(1, TILE_VECTORS + 1)
+    return code.cases(count - 1, [range(0, width * VECTOR_BYTES, VECTOR_BYTES) for width in widths])
+
+
+def _tiles(code: Code, call: Call, panel: _Panel, most_rows: int) -> Iterator[list[Row]]:
     """Generates a loop over a panel's tiles, with a body for each height."""
-    most = min(TILE_ROWS, TILE_SUMS // len(panel.vectors))
+    width = len(panel.vectors)
+    most = most_rows if width == 1 else min(most_rows, TILE_SUMS // width)
     for start, size in code.shares(call.row_count, most):
         for height in code.cases(size - 1, range(1, most + 1)):
             yield [call.row(start + index) for index in range(height)]
@@ -59,7 +75,7 @@ def _tiles(code: Code, call: Call, panel: _Panel) -> Iterator[list[Row]]:
 @op_kernel
 def product(code: Code, call: Call) -> None:
     for panel in _panels(code, call):
-        for tile in _tiles(code, call, panel):
+        for tile in _tiles(code, call, panel, TILE_ROWS):
             sums = [panel.start_sums(row) for row in tile]
             for segment in call.each_segment():
                 sources = [row.segment(segment) for row in tile]
@@ -130,7 +146,7 @@ def int8_product(code: Code, call: Call) -> None:
     """
     groups = ceil_div(call.inner, 4)
     for panel in _panels(code, call):
-        for tile in _tiles(code, call, panel):
+        for tile in _tiles(code, call, panel, INT8_TILE_ROWS):
             for row in tile:
                 panel.store_sums(row, panel.start_sums(row))
             for segment in call.each_segment():

@@ -168,7 +168,7 @@ async def test_off_holds_the_model_and_still_raises_the_alert(bundle):
         assert replica.alert("over_budget") == 1 and replica.actions() == []
 
 
-@pytest.mark.parametrize(("fidelity", "outcome"), [(0.999, "adopt"), (0.96, "reject")])
+@pytest.mark.parametrize(("fidelity", "outcome"), [(0.999, "adopt"), (0.9805, "reject"), (0.96, "reject")])
 @two_cores
 @on_a_loop
 async def test_a_repruned_model_goes_live_only_if_it_is_better(bundle, fidelity, outcome):
@@ -180,7 +180,7 @@ async def test_a_repruned_model_goes_live_only_if_it_is_better(bundle, fidelity,
         if isinstance(job, jobs.Score):
             return jobs.Scored(0.98, jobs.MIN_WINDOWS), []
         assert (job.slowdown, job.budget_us) == (pytest.approx(2.5, rel=0.1), BUDGET_US)
-        return jobs.Repruned(rung, fidelity, 0.98, 200, 200), [fresh]
+        return jobs.Repruned(rung, fidelity, 0.98, 0.001, 500, 500), [fresh]
 
     async with running(path, worker=ScriptedWorker(answer)) as replica:
         replica.slowdown = 2.5

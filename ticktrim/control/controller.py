@@ -135,8 +135,13 @@ class Controller:
         fitting_us = min(self.current.latency.p99_us * growth, self._manifest.model.latency.p99_us)
         return HEADROOM * self.budget_us / fitting_us
 
-    def rejection_reason(self, rival: Rung, rung: Rung, fidelity: float, rival_fidelity: float) -> str | None:
-        """Why a re-pruned model must not replace `rival`, given both fidelities on unseen live windows."""
+    def rejection_reason(
+        self, rival: Rung, rung: Rung, fidelity: float, rival_fidelity: float, margin: float = 0.0
+    ) -> str | None:
+        """Why a re-pruned model must not replace `rival`, given both fidelities on unseen live windows.
+
+        A lead of up to `margin` could be chance.
+        """
         if not fidelity >= self._manifest.min_fidelity:
             return f"live fidelity {fidelity:.4f} is under the floor of {self._manifest.min_fidelity}"
         if self.current != rival or self._trial or not self._recent:
@@ -145,8 +150,8 @@ class Controller:
             return "it is a model that the loop has already"
         if self.over_budget or self.overloaded:
             return None if is_faster(rung, rival) else "it is no faster than the model that is over budget"
-        if fidelity <= rival_fidelity:
-            return f"live fidelity {fidelity:.4f} is no better than the {rival_fidelity:.4f} in service"
+        if not fidelity > rival_fidelity + margin:
+            return f"live fidelity {fidelity:.4f} is no better than the {rival_fidelity:.4f} ± {margin:.4f} in service"
         return None
 
     def reprune_ended(self) -> None:

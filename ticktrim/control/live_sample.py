@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ticktrim.control.gate import WINDOWS
+from ticktrim.control.gate import LEAST_LIVE_WINDOWS, WINDOWS
 from ticktrim.runtime.runtime import Runtime
 
-SAMPLE_S = 0.04
+SAMPLE_S = 0.02
+MOST_BYTES = 32 * 2**20  # of large windows, fewer are kept
 
 
 class LiveSample:
@@ -18,8 +19,11 @@ class LiveSample:
     def __init__(self, runtime: Runtime, clock: Callable[[], float]) -> None:
         self._runtime = runtime
         self._clock = clock
-        self.recent: deque[np.ndarray] = deque(maxlen=WINDOWS)
-        self.unscored: deque[np.ndarray] = deque(maxlen=WINDOWS)
+        signature = runtime.model.signature
+        window_bytes = signature.window * signature.features * np.dtype(signature.dtype).itemsize
+        kept = int(np.clip(MOST_BYTES // window_bytes, LEAST_LIVE_WINDOWS, WINDOWS))
+        self.recent: deque[np.ndarray] = deque(maxlen=kept)
+        self.unscored: deque[np.ndarray] = deque(maxlen=kept)
         self.unscored_since_s = 0.0  # when the oldest of those was taken
 
     async def run(self) -> None:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from ticktrim.compression.pruning.calibration import LayerSamples, sample_layers, windows_that_fit
+from ticktrim.compression.pruning.calibration import LayerSamples, sample_layers, weight_layers, windows_that_fit
 from ticktrim.compression.pruning.criteria import Criterion, order_by_l1, order_by_reconstruction
 from ticktrim.compression.pruning.refit import refit, refit_readers
 from ticktrim.compression.pruning.surgery import Masks, masks_for, remove_channels
@@ -39,6 +40,18 @@ class Pruner:
     def dense_widths(self) -> dict[str, int]:
         widths = {name: group.width for name, group in self.groups.items()}
         return {HISTORY: self.dense.signature.window, **widths}
+
+    def continuing_from(self, smaller: Network) -> "Pruner":
+        """A pruner that cuts `smaller`, which was made from this dense network and perhaps fine-tuned.
+
+        Its last layer is refitted to the dense network's products, so that it does not just repeat `smaller`'s errors.
+        """
+        pruner = Pruner(smaller, self.windows, self.criterion)
+        last = weight_layers(pruner.dense)[-1].name
+        own = pruner.samples[last]
+        if last in self.samples and self.dense.shapes[last] == pruner.dense.shapes[last]:
+            pruner.samples[last] = replace(own, targets=self.samples[last].targets)
+        return pruner
 
     def allows_history(self, history: int) -> bool:
         return shorten(self.dense, history) is not None

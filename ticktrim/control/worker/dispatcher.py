@@ -151,7 +151,9 @@ class Dispatcher:
             return None
         # Fidelity on other windows does not compare: place it on the ladder's scale by its lead over the rival.
         rung = replace(result.rung, fidelity=request.rival.fidelity + result.fidelity - result.rival_fidelity)
-        if reason := controller.rejection_reason(request.rival, rung, result.fidelity, result.rival_fidelity):
+        if reason := controller.rejection_reason(
+            request.rival, rung, result.fidelity, result.rival_fidelity, result.margin
+        ):
             await self._reject(reason)
             return None
         try:

@@ -11,7 +11,7 @@ import msgspec
 
 from ticktrim.bundle.manifest import Manifest, Rung
 
-MIN_WINDOWS = 400  # the live windows that a re-prune needs: half to fit, half to judge
+MIN_WINDOWS = 1000  # the live windows that a re-prune needs: the older half to fit, the newer to judge
 
 
 class Begin(msgspec.Struct, tag=True):
@@ -50,6 +50,7 @@ class Repruned(msgspec.Struct, tag=True):
     rung: Rung
     fidelity: float
     rival_fidelity: float  # of the model in service
+    margin: float  # by how much the two fidelities could differ by chance
     fitted_windows: int
     judged_windows: int
 

@@ -20,6 +20,9 @@ MAX_SCORED = 1024
 # Those that a re-pruned model is judged on.
 MIN_JUDGED = 100
 MAX_JUDGED = 512
+# Errors come in spells, so chance is judged from stretches of windows. With 10, Student's t passes 2.82 once in 100.
+_STRETCHES = 10
+_CRITICAL_T = 2.82
 _TAIL_TICKS = 4  # one row may recur by chance, as a book flickers; this many in a row hardly do
 
 
@@ -59,7 +62,7 @@ class LiveWindows:
 
         fitted, judged = hold_out(list(self._windows))
         if len(judged) < MIN_JUDGED:
-            return jobs.Declined(f"only {len(judged)} live windows share no tick with those to fit"), []
+            return jobs.Declined(f"only {len(judged)} live windows share no tick with an earlier one"), []
         result = reprune(self._bundle, np.stack(fitted), slowdown, budget_us)
         if result is None:
             return jobs.Declined("no model above the fidelity floor fits the budget at this slowdown"), []
@@ -73,6 +76,7 @@ class LiveWindows:
             rung,
             fidelity=fidelity(new, dense, variance),
             rival_fidelity=fidelity(rival, dense, variance),
+            margin=chance_margin(new, rival, dense) / variance,
             fitted_windows=len(fitted),
             judged_windows=len(judged),
         )
@@ -80,18 +84,26 @@ class LiveWindows:
 
 
 def hold_out(windows: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The older windows to fit, and those of the newer that share no ticks with them, to judge by.
+    """The older windows to fit, and newer ones to judge by, which share no ticks with those or with each other.
 
     A later window that overlaps an earlier one holds that one's last ticks, whatever symbols lie between.
     """
     cut = len(windows) - min(len(windows) // 2, MAX_JUDGED)
     tails = {window[-_TAIL_TICKS:].tobytes() for window in windows[:cut]}
-
-    def overlaps(window: np.ndarray) -> bool:
+    judged = []
+    for window in windows[cut:]:
         starts = range(max(1, len(window) - _TAIL_TICKS + 1))
-        return any(window[start : start + _TAIL_TICKS].tobytes() in tails for start in starts)
+        if not any(window[start : start + _TAIL_TICKS].tobytes() in tails for start in starts):
+            judged.append(window)
+            tails.add(window[-_TAIL_TICKS:].tobytes())
+    return windows[:cut], judged
 
-    return windows[:cut], [window for window in windows[cut:] if not overlaps(window)]
+
+def chance_margin(one: np.ndarray, other: np.ndarray, dense: np.ndarray) -> float:
+    """How far one model's mean squared error may lie under another's by chance. The signals are in time order."""
+    differences = (np.square(one - dense) - np.square(other - dense)).reshape(len(dense), -1).sum(axis=1)
+    means = [stretch.mean() for stretch in np.array_split(differences, _STRETCHES)]
+    return float(_CRITICAL_T * np.std(means, ddof=1) / np.sqrt(_STRETCHES))
 
 
 def _signal(model: Model, window: np.ndarray) -> np.ndarray:

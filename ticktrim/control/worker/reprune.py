@@ -1,4 +1,4 @@
-"""Re-pruning in service: a fresh model from a bundle's dense one, for a machine that has become slower."""
+"""Re-pruning in service: a fresh model from a bundle's own, for a machine that has become slower."""
 
 import io
 from dataclasses import replace
@@ -14,11 +14,13 @@ from ticktrim.compression.budget import loss_allowed
 from ticktrim.compression.candidate import Materials, choose_int8, prune_and_refit, quantize_and_score
 from ticktrim.compression.goal import Goal, Method, TimeCosts
 from ticktrim.compression.outcome import Curve
-from ticktrim.compression.pruning.prune import Pruner
+from ticktrim.compression.pruning.calibration import weight_layers
+from ticktrim.compression.pruning.prune import HISTORY, Pruner, Widths
 from ticktrim.compression.samples import Sample
 from ticktrim.compression.sensitivity import allocation_curves
 from ticktrim.engine.model import Model
 from ticktrim.graph.lower import lower
+from ticktrim.graph.network import Network
 from ticktrim.measure.engine import EngineTimer
 
 _HELD_OUT = 5  # one window in this many is for validation, and is not fitted to
@@ -56,11 +58,28 @@ def reprune(bundle: store.Bundle, windows: np.ndarray, slowdown: float, budget_u
 
     int8, allocate = choose_int8(materials, target)
     allocation, pruned = prune_and_refit(materials, allocate(target))
-    candidate = quantize_and_score(materials, int8, allocation, pruned)
+    networks = [pruned]
+    if from_rung := _cut_from_rung(bundle, pruner, allocation.widths):
+        networks.append(from_rung)
+    best = max(networks, key=lambda network: validation.fidelity_of(Model(network, "candidate")))
+    candidate = quantize_and_score(materials, int8, allocation, best)
     if candidate.fidelity < manifest.min_fidelity:
         return None
     latency = scale.latency_at(candidate.relative_cost)
     return candidate.model.onnx, candidate.rung(file="", latency=latency, test_fidelity=candidate.fidelity)
+
+
+def _cut_from_rung(bundle: store.Bundle, pruner: Pruner, widths: Widths) -> Network | None:
+    """The same widths, cut from the fastest rung that is wide enough: that keeps what its fine-tuning gained."""
+    for rung in reversed(bundle.manifest.ladder):
+        has = {HISTORY: rung.history, **rung.widths}
+        if rung.version != bundle.manifest.dense.version and all(has.get(name, 0) >= widths[name] for name in widths):
+            network = lower(bundle.files[rung.file])
+            in_float = network.replacing(*(replace(layer, int8=None) for layer in weight_layers(network)))
+            smaller = pruner.continuing_from(in_float)
+            if all(smaller.dense_widths.get(name) == has[name] for name in widths if name != HISTORY):
+                return smaller.prune(widths)
+    return None
 
 
 class _LatencyScale:

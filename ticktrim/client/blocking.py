@@ -1,20 +1,17 @@
 """The blocking client."""
 
-import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from queue import Empty, SimpleQueue
+from collections.abc import Callable, Coroutine, Sequence
 from threading import Lock
 from typing import Any, Self, TypeVar
 
-import grpc
 from numpy.typing import ArrayLike
 
-from ticktrim.client.channel import Tls, addresses, cause, open_channel
-from ticktrim.client.request_log import ReplicaError, Request
+from ticktrim.client.channel import Tls, addresses
+from ticktrim.client.link import BlockingLink
+from ticktrim.client.request_log import Request
 from ticktrim.client.session import FAILOVER_S, TIMEOUT_S, Answer, ClientSession
 from ticktrim.errors import TicktrimError
 from ticktrim.wire import signals_pb2 as pb
-from ticktrim.wire.codec import DESCRIBE, STREAM
 
 _Returned = TypeVar("_Returned")
 
@@ -34,7 +31,7 @@ class Client:
         failover_s: float = FAILOVER_S,
         tls: Tls | None = None,
     ) -> None:
-        self._link = BlockingLink(addresses(targets), tls)
+        self._link = BlockingLink(tls)
         self._session = ClientSession(self._link, addresses(targets), timeout_s, failover_s)
         self._lock = Lock()
         try:
@@ -72,7 +69,6 @@ class Client:
     def close(self) -> None:
         with self._lock:
             self._session.close()
-            self._link.close()
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +88,7 @@ class Client:
                 raise
 
     def __del__(self) -> None:
-        # gRPC's threads would keep a forgotten client's stream, and its state on the server, for ever.
+        # The link's threads would keep a forgotten client's stream, and its state on the server, for ever.
         if hasattr(self, "_lock"):
             self._link.drop()
 
@@ -104,76 +100,3 @@ def run_sync(steps: Coroutine[Any, Any, _Returned]) -> _Returned:
     except StopIteration as done:
         return done.value
     raise AssertionError("a blocking link suspended")
-
-
-class BlockingLink:
-    """A `Link` over gRPC's blocking API. Its coroutines block the thread and never suspend."""
-
-    def __init__(self, targets: Sequence[str], tls: Tls | None) -> None:
-        self.channels = {address: open_channel(grpc, address, tls) for address in targets}
-        self._describing: Any = None
-        self._call: Any = None
-
-    async def describe(self, address: str, timeout_s: float, wait_s: float) -> pb.Description | None:
-        if self._describing is None:
-            self._describing = self.channels[address].unary_unary(DESCRIBE).future(b"", timeout_s)
-        try:
-            message = self._describing.result(wait_s)
-        except grpc.FutureTimeoutError:
-            return None
-        except grpc.RpcError as error:
-            raise ReplicaError(cause(error)) from None
-        self._describing = None
-        return pb.Description.FromString(message)
-
-    def open(self, address: str) -> None:
-        # Each stream has queues of its own, so nothing from a dropped one is ever read.
-        outbox: SimpleQueue[Any] = SimpleQueue()
-        inbox: SimpleQueue[Any] = SimpleQueue()
-
-        def deliver(message: bytes) -> bool:
-            inbox.put(message)
-            return True
-
-        def exchange() -> Iterator[bytes]:
-            # gRPC cannot read with a timeout, and a reader thread would put one more wake-up on each round
-            # trip. So its own sending thread asks for the reply, and its polling thread delivers it.
-            call = outbox.get()  # the call itself comes first, then messages, then None to end
-            try:
-                for message in iter(outbox.get, None):
-                    yield message
-                    next(call)
-            except (grpc.RpcError, StopIteration):
-                return
-
-        self._outbox = outbox
-        self._inbox = inbox
-        self._call = self.channels[address].stream_stream(STREAM, None, deliver)(exchange())
-        outbox.put(self._call)
-        self._call.add_done_callback(lambda _: inbox.put(None))  # tells `receive` that the stream has ended
-
-    def send(self, message: bytes) -> None:
-        self._outbox.put(message)
-
-    async def receive(self, timeout_s: float) -> bytes | None:
-        try:
-            message = self._inbox.get(True, timeout_s)
-        except Empty:
-            return None
-        if message is None:
-            raise ReplicaError(cause(self._call))
-        return message
-
-    def drop(self) -> None:
-        self._describing = None  # gRPC cancels a call that nobody holds
-        if self._call is not None:
-            self._call.cancel()
-            self._outbox.put(None)
-            self._call = None
-
-    async def sleep(self, duration_s: float) -> None:
-        time.sleep(duration_s)
-
-    def close(self) -> None:
-        for channel in self.channels.values():
-            channel.close()

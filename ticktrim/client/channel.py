@@ -1,5 +1,6 @@
 """Where the replicas are, and how a channel to one is set up."""
 
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,9 +31,28 @@ class Tls:
     cert: str | Path | None = None
     key: str | Path | None = None
 
-    def credentials(self) -> grpc.ChannelCredentials:
+    def check(self) -> None:
         if (self.cert is None) != (self.key is None):
             raise InputError("mutual TLS needs the client's certificate and its key: give both")
+        try:
+            self.context()
+        except OSError as error:
+            raise InputError(
+                f"cannot use the TLS files ({error}): give PEM certificates and the matching, unencrypted key"
+            ) from None
+
+    def context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self.ca:
+            context.load_verify_locations(self.ca)
+        else:
+            context.load_default_certs()
+        if self.cert:
+            context.load_cert_chain(self.cert, self.key, password="")
+        context.set_alpn_protocols(["h2"])
+        return context
+
+    def credentials(self) -> grpc.ChannelCredentials:
         ca, key, cert = (Path(path).read_bytes() if path else None for path in (self.ca, self.key, self.cert))
         return grpc.ssl_channel_credentials(ca, key, cert)
 
@@ -50,8 +70,3 @@ def open_channel(api: Any, address: str, tls: Tls | None) -> Any:
     if tls is None:
         return api.insecure_channel(address, _OPTIONS)
     return api.secure_channel(address, tls.credentials(), _OPTIONS)
-
-
-def cause(error: Any) -> str:
-    """Why a call ended, in gRPC's words."""
-    return error.details() or error.code().name

@@ -132,6 +132,11 @@ class Pacer:
         self._spin_ns = _FIRST_SPIN_NS
         set_timer_slack(1)
 
+    @property
+    def spin_ns(self) -> int:
+        """How long before a moment a sleep must end for the thread to be awake in time."""
+        return self._spin_ns
+
     def wait(self, until_ns: int) -> None:
         sleep_ns = until_ns - self._spin_ns - perf_counter_ns()
         if sleep_ns > 0:

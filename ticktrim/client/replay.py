@@ -6,24 +6,23 @@ A stall thus shows in every tick that it delays, and not only in the one that me
 
 import gc
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import inf
-from threading import Event, Lock, Thread
 from time import monotonic, perf_counter_ns, time_ns
 from typing import Any, Literal
 
-import grpc
 import numpy as np
 
-from ticktrim.client.blocking import BlockingLink, run_sync
-from ticktrim.client.channel import Tls, addresses, cause
+from ticktrim.client.blocking import run_sync
+from ticktrim.client.channel import Tls, addresses
+from ticktrim.client.link import BlockingLink
 from ticktrim.client.outcome import Replay
 from ticktrim.client.pacing import Pacer, RunBounds, Schedule, make_schedule, spread
 from ticktrim.client.request_log import ReplicaError, Request, check_symbol
 from ticktrim.client.session import TIMEOUT_S, ClientSession, ReplyTimeoutError
 from ticktrim.errors import InputError
 from ticktrim.wire import signals_pb2 as pb
-from ticktrim.wire.codec import STREAM, signal_of
+from ticktrim.wire.codec import signal_of
 
 _START_DELAY_NS = 20_000_000  # lets the stream open before the first tick is due
 _PACED_WAIT_NS = 50_000_000  # the last part of a wait is precise, and cannot be cut short by a lost stream
@@ -69,11 +68,10 @@ def replay(
     for symbol, _, _ in runs:
         check_symbol(symbol)
 
-    link = BlockingLink(addresses(targets), tls)
+    link = BlockingLink(tls)
     session = ClientSession(link, addresses(targets), timeout_s, timeout_s)
     try:
         run_sync(session.connect())
-        link.drop()  # a replay streams ahead of its replies, which the link does not
         model = session.log.model
         rows = session.numbers(rows, "the data", (None, model.features))
         first_depth = model.window - 1 if calls == "window" else 0
@@ -93,11 +91,10 @@ def replay(
         return _Replayer(session, link, rows, schedule, calls, timeout_s).run()
     finally:
         session.close()
-        link.close()
 
 
 class _Replayer:
-    """gRPC's sending thread paces the ticks, a reader takes the replies, and the caller watches for silence."""
+    """One thread sends each tick when it is due, and takes replies in between."""
 
     def __init__(
         self,
@@ -125,7 +122,7 @@ class _Replayer:
         self._versions: Counter[str] = Counter()
         self._sent = 0
         self._answered = 0
-        self._lock = Lock()  # between a lost stream's sender and the next one's
+        self._pacer = Pacer()
         self._silent_since_s = monotonic()
         self._upcoming: list[Request] = []  # the next tick's, encoded before it is due
 
@@ -139,6 +136,7 @@ class _Replayer:
                 self._session.leave_replica(reason)
                 if not run_sync(self._session.find_replica(self._lost_s + self._session.search_s)):
                     raise ReplyTimeoutError(f"no reply after {self._answered} ticks ({self._session.failures()})")
+                self._link.open(self._session.address)
                 self._events["failovers"] += 1
         except KeyboardInterrupt:
             if not self._answered:
@@ -167,61 +165,55 @@ class _Replayer:
 
     def _stream(self) -> str | None:
         """Goes on over one stream. Returns why it broke, or None when every tick is answered."""
-        ended = Event()
         answered_before = self._answered
-        open_stream = self._link.channels[self._session.address].stream_stream(
-            STREAM, None, lambda message: (perf_counter_ns(), message)
-        )
-        call = open_stream(self._send(ended))
         self._silent_since_s = monotonic()
-        self._failure = "it ended the stream"
-        reader = Thread(target=self._read, args=(call, ended), daemon=True)
-        reader.start()
-        reason = None
         try:
-            while not ended.wait(self._timeout_s / _SILENCE_CHECKS):
-                if self._log.in_flight and monotonic() - self._silent_since_s > self._timeout_s:
-                    reason = f"silent for {self._timeout_s:g} s"
-                    break
-        finally:
-            with self._lock:
-                ended.set()
-            call.cancel()
-            reader.join()
-        # The search for a replica has one deadline: a stream that opens and answers nothing does not renew it.
-        if self._answered > answered_before or not self._events["failovers"]:
-            self._lost_s = monotonic()
-        return None if self._answered == len(self._schedule) else reason or self._failure
+            self._log.flush(self._link.send)  # what a lost stream left unanswered
+            while self._answered < len(self._schedule):
+                self._step()
+        except ReplicaError as error:
+            # The search for a replica has one deadline: a stream that opens and answers nothing does not renew it.
+            if self._answered > answered_before or not self._events["failovers"]:
+                self._lost_s = monotonic()
+            return str(error)
+        return None
 
-    def _send(self, ended: Event) -> Iterator[bytes]:
-        """Runs in gRPC's thread, which sends each message as it is yielded."""
-        due_ns = self._schedule.due_ns
-        pacer = Pacer()
-        tick: int | None = None  # the first round only repeats what a lost stream left unanswered
-        while True:
-            messages: list[bytes] = []
-            with self._lock:
-                if ended.is_set():
-                    return
-                if not self._log.in_flight:
-                    self._silent_since_s = monotonic()
-                if tick is not None:
-                    self._log.unsent.extend(self._upcoming)
-                    self._upcoming = []
-                    self._sent = tick + 1
-                    self._sent_ns[tick] = perf_counter_ns()
-                self._log.flush(messages.append)
-            yield from messages
-            with self._lock:
-                tick = self._sent
-                if ended.is_set() or tick == len(due_ns):
-                    return
-                moment_ns = self._start_ns + int(due_ns[tick])
-                self._upcoming = self._upcoming or self._requests(tick, self._epoch_ns + moment_ns)
-            interruptible_ns = moment_ns - perf_counter_ns() - _PACED_WAIT_NS
-            if interruptible_ns > 0 and ended.wait(interruptible_ns / 1e9):
-                return
-            pacer.wait(moment_ns)
+    def _step(self) -> None:
+        """Takes the replies that come before the next tick is due, and sends that."""
+        tick = self._sent
+        if tick == len(self._schedule):
+            self._take_reply(inf)
+            return
+        due_ns = self._start_ns + int(self._schedule.due_ns[tick])
+        while self._log.in_flight:
+            if not self._take_reply(due_ns - self._pacer.spin_ns) and perf_counter_ns() >= due_ns:
+                break
+        self._upcoming = self._upcoming or self._requests(tick, self._epoch_ns + due_ns)
+        if not self._log.in_flight:
+            while perf_counter_ns() < due_ns - _PACED_WAIT_NS:
+                self._take_reply(due_ns - _PACED_WAIT_NS)  # there is none, but a lost stream shows at once
+            self._pacer.wait(due_ns)
+            self._silent_since_s = monotonic()
+        self._log.unsent.extend(self._upcoming)
+        self._upcoming = []
+        self._sent = tick + 1
+        self._sent_ns[tick] = perf_counter_ns()
+        self._log.flush(self._link.send)
+
+    def _take_reply(self, until_ns: float) -> bool:
+        """Returns whether one came."""
+        wait_s = min(max(until_ns - perf_counter_ns(), 0) / 1e9, self._timeout_s / _SILENCE_CHECKS)
+        message = self._link.take(wait_s)
+        now_ns = perf_counter_ns()
+        if message is None:
+            if self._log.in_flight and monotonic() - self._silent_since_s > self._timeout_s:
+                raise ReplicaError(f"silent for {self._timeout_s:g} s")
+            return False
+        self._silent_since_s = monotonic()
+        request = self._log.receive(message)
+        if request and request.action != pb.ACTION_RESET:
+            self._record(request.reply, now_ns)
+        return True
 
     def _requests(self, tick: int, send_time_ns: int) -> list[Request]:
         row = int(self._schedule.rows[tick])
@@ -234,22 +226,6 @@ class _Replayer:
                 steps.insert(0, (pb.ACTION_RESET, self._rows[:0]))
         sequence = row - start + 1
         return [self._log.request(action, symbol, rows, sequence, 0, send_time_ns, inf) for action, rows in steps]
-
-    def _read(self, call: Any, ended: Event) -> None:
-        try:
-            for now_ns, message in call:
-                self._silent_since_s = monotonic()
-                request = self._log.receive(message)
-                if request and request.action != pb.ACTION_RESET:
-                    self._record(request.reply, now_ns)
-                    if self._answered == len(self._schedule):
-                        return
-        except grpc.RpcError as error:
-            self._failure = cause(error)
-        except ReplicaError as error:
-            self._failure = str(error)
-        finally:
-            ended.set()
 
     def _record(self, reply: Any, now_ns: int) -> None:
         tick = self._answered

@@ -5,6 +5,7 @@ COPY . /source
 RUN python -m venv /opt/ticktrim && /opt/ticktrim/bin/pip install --no-cache-dir /source
 
 FROM python:3.12-slim
+RUN apt-get update && apt-get install -y --no-install-recommends libnghttp2-14 && rm -rf /var/lib/apt/lists
 RUN useradd --uid 10001 --no-create-home ticktrim \
     && install -d -o 10001 -g 10001 -m 700 /var/lib/ticktrim /var/cache/ticktrim
 COPY --from=build /opt/ticktrim /opt/ticktrim

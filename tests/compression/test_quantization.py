@@ -1,5 +1,8 @@
 """The choice of int8 layers, on real rounding and made-up times."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -8,24 +11,31 @@ from ticktrim.compression.pruning.calibration import weight_layers
 from ticktrim.compression.quantization import Probes, choose_int8_layers
 from ticktrim.compression.samples import Sample
 from ticktrim.engine.model import Model
+from ticktrim.graph.layers import Activation
 from ticktrim.graph.lower import lower
+from ticktrim.graph.network import INPUT
 
 LOSS_IS_CHEAP = 1.0  # as loss per log time
 LOSS_IS_DEAR = 1e-9
+lowered = cache(lower)
 
 
 def layer_names(name="mlp"):
     return [layer.name for layer in weight_layers(zoo.network(name))]
 
 
-def choose(cost, mode="auto", loss_per_log_time=LOSS_IS_CHEAP, name="mlp", **options):
+def choose(cost, mode="auto", loss_per_log_time=LOSS_IS_CHEAP, name="mlp", clipped=True, **options):
     """`cost` gives a model's time from a list of each weight layer's precision."""
 
     def time_costs(models):
-        forms = ([layer.int8 for layer in weight_layers(lower(model.onnx))] for model in models)
+        forms = ([layer.int8 for layer in weight_layers(lowered(model.onnx))] for model in models)
         return np.array([cost([form and ("static" if form.static else "dynamic") for form in each]) for each in forms])
 
     network = zoo.network(name)
+    if clipped:  # as a model from `train` is
+        first, *others = network.layers
+        clip = Activation("clip", (INPUT,), "clip", -4.0, 4.0)
+        network = network.with_layers([clip, replace(first, inputs=("clip",)), *others])
     windows = zoo.windows(network.signature, 96)
     probes = Probes(windows, Sample.of(Model(network, name), windows), np.concatenate(windows[:8]), time_costs)
     return choose_int8_layers(network, mode, loss_per_log_time, probes, **options)
@@ -61,6 +71,23 @@ def test_layers_that_gain_alone_but_not_together_stay_float():
     selection = choose(lambda precisions: 0.8 if sum(map(bool, precisions)) == 1 else 1.0)
     assert selection.precisions == {}
     assert all("not in the whole model" in reason for reason in selection.reasons.values())
+
+
+def test_a_layer_that_gains_nothing_is_not_carried_along_by_its_neighbours():
+    selection = choose(lambda precisions: 0.5 if precisions[:2] == ["static", "static"] else 1.0)
+    assert selection.precisions == dict.fromkeys(layer_names()[:2], "static")
+
+
+def test_a_layer_that_gains_only_once_another_has_paid_for_the_guard_is_taken():
+    def cost(precisions):
+        return 1.0 + 0.1 * any(precisions) - 0.4 * (precisions[0] == "dynamic") - 0.1 * (precisions[1] == "dynamic")
+
+    assert choose(cost).precisions == dict.fromkeys(layer_names()[:2], "dynamic")
+
+
+def test_int8_that_a_stream_would_not_match_is_declined_whatever_it_gains():
+    selection = choose(lambda precisions: 0.5 if set(precisions) == {"static"} else 1.0, clipped=False)
+    assert selection.precisions == {}
 
 
 def test_a_mode_overrides_the_times():

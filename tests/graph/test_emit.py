@@ -94,7 +94,7 @@ def test_int8_layers_read_back_with_the_same_integers(name, static):
 def test_a_dynamic_int8_lstm_stays_close_to_float():
     network = zoo.network("lstm")
     model, windows = emit(quantized(network, static=False)), zoo.windows(network.signature, 100)
-    assert operators(model)["DynamicQuantizeLSTM"] == 2
+    assert model.count(b"DynamicQuantizeLSTM") == 2
     assert 0.99 < fidelity(zoo.reference(model, windows), signals(network, windows)) < 1
 
 

@@ -21,7 +21,7 @@ def evenly(available: int, wanted: int, window_bytes: int = 1) -> np.ndarray:
 
 
 def predictions(model: Model, windows: np.ndarray) -> np.ndarray:
-    """One window at a time, as in service: dynamic int8 gives other signals in a batch."""
+    """One window at a time, as in service."""
     return np.array([model.predict(window) for window in windows])
 
 

@@ -1,6 +1,7 @@
 """What may leave a model, and numbers as the bytes in which they travel."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +14,17 @@ class SignalError(TicktrimError):
 
     def __init__(self, message: str = "the model's signal is not finite: look for an extreme value in the window"):
         super().__init__(message)
+
+
+def signal_or_nan(
+    call: Callable[[np.ndarray], np.ndarray | None], given: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
+    """What `call` answers, as float64, or NaNs of the signal's `shape` where it has no signal."""
+    try:
+        signal = call(given)
+    except SignalError:
+        signal = None
+    return np.full(shape, math.nan) if signal is None else signal.astype(np.float64)
 
 
 def surely_finite(data: bytes, itemsize: int) -> bool:

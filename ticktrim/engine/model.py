@@ -18,6 +18,7 @@ from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError
 from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.emit import emit
+from ticktrim.graph.guard import has_unguarded_dynamic_int8, without_dynamic_int8
 from ticktrim.graph.network import Network
 from ticktrim.graph.source import read_model, signature_of
 
@@ -132,7 +133,21 @@ class Model:
 
     @cached_property
     def _runner(self) -> WindowRunner:
-        return WindowRunner(self.onnx, self.signature)
+        return WindowRunner(self._served_onnx, self.signature)
+
+    @cached_property
+    def _served_onnx(self) -> bytes:
+        """The model itself, unless its int8 would give a stream and a window call two answers."""
+        if not has_unguarded_dynamic_int8(self.onnx):
+            return self.onnx
+        from ticktrim.graph.lower import lower
+
+        log.warning(
+            "%s has dynamic int8 from ticktrim 0.1.0, which one extreme tick coarsens. Those layers run as float, "
+            "more slowly: compress it again",
+            self.name,
+        )
+        return emit(without_dynamic_int8(lower(self.onnx)))
 
     @cached_property
     def _made_up_ticks(self) -> np.ndarray:
@@ -153,7 +168,7 @@ class Model:
         from ticktrim.engine.compile import build_step, check_step, windowed_layers
         from ticktrim.graph.lower import lower
 
-        network = self._network or lower(self.onnx)
+        network = self._network or lower(self._served_onnx)
         self._network = None  # frees its copy of the weights, once the program has its own
         windowed = windowed_layers(network)
         try:

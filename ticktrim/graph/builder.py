@@ -134,23 +134,31 @@ class Builder:
                 makers[name].output[:] = [declared.name if each == name else each for each in makers[name].output]
             else:
                 self.nodes.append(helper.make_node("Identity", [name], [declared.name]))
-        needed = {declared.name for _, declared in outputs}
-        nodes = []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.output):
-                needed.update(reads(node))
-                nodes.append(node)
-                if node.op_type.endswith(("LSTM", "GRU")):  # a cell skips the outputs that nobody reads
-                    node.output[:] = [name if name in needed else "" for name in node.output]
-        contrib = {CONTRIB: 1} if any(node.domain == CONTRIB for node in nodes) else {}
+        wanted = [declared.name for _, declared in outputs]
+        nodes = needed_nodes(self.nodes, wanted)
+        needed = {*wanted, *(name for node in nodes for name in reads(node))}
+        for node in nodes:
+            _drop_unread_states(node, needed)
+        contrib = {CONTRIB: 1} if any(node.domain == CONTRIB for node in self.nodes) else {}
         opsets = [helper.make_opsetid(*each) for each in (contrib | self.opsets).items()]
         model = onnx.ModelProto(ir_version=IR_VERSION, producer_name=PRODUCER, opset_import=opsets)
         model.graph.name = PRODUCER
-        model.graph.node.extend(reversed(nodes))
+        model.graph.node.extend(nodes)
         model.graph.initializer.extend(tensor for tensor in self.constants if tensor.name in needed)
         model.graph.input.extend(inputs)
         model.graph.output.extend(declared for _, declared in outputs)
         return model
+
+    def branch(self, result: Tensor, shared: str) -> onnx.GraphProto:
+        """A graph for an `If`: the nodes that `result` needs, less those that have already run to give `shared`."""
+        done = {node.output[0] for node in needed_nodes(self.nodes, [shared])}
+        nodes = [node for node in needed_nodes(self.nodes, [result.name]) if node.output[0] not in done]
+        needed = {result.name, *(name for node in nodes for name in reads(node))}
+        constants = [tensor for tensor in self.constants if tensor.name in needed]
+        graph = helper.make_graph(nodes, result.name, [], [self.declare(result.name, result.dtype, None)], constants)
+        for node in graph.node:
+            _drop_unread_states(node, needed)
+        return graph
 
     def _sizes(self, x: Tensor) -> dict[str, int]:
         return dict(zip("nswc", (self.batch or -1, *x.shape), strict=True))
@@ -182,6 +190,23 @@ class Builder:
         fitting = [each for each in candidates if same_order(each.before, x.axes) and same_order(each.after, axes)]
         best = min(fitting, key=reshapes, default=general)
         return self.apply("Transpose", self.arranged(x, best.before), perm=best.perm)._replace(axes=best.after)
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], wanted: Iterable[str]) -> list[onnx.NodeProto]:
+    """Those of `nodes` that the `wanted` values depend on, in order."""
+    needed = set(wanted)
+    kept = []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            needed.update(reads(node))
+            kept.append(node)
+    return kept[::-1]
+
+
+def _drop_unread_states(node: onnx.NodeProto, needed: set[str]) -> None:
+    """A cell skips the outputs that nobody reads."""
+    if node.op_type.endswith(("LSTM", "GRU")):
+        node.output[:] = [name if name in needed else "" for name in node.output]
 
 
 def _one_letter_each(axes: Axes) -> Axes:

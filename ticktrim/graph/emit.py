@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from ticktrim.graph import emit_products as products
+from ticktrim.graph import guard
 from ticktrim.graph.builder import PLAIN, PLANES, ROWS, Axes, Builder, Tensor
 from ticktrim.graph.layers import (
     Activation,
@@ -47,32 +48,56 @@ OPERATORS = {
 def emit(network: Network) -> bytes:
     """A model with the signature's names, shapes and meaning."""
     signature = network.signature
-    batch = signature.batch
-    out = Builder(batch if isinstance(batch, int) else None)
+    scanned = signature.batch != 1 and guard.mixes_windows(network)
     axes = INPUT_AXES[signature.layout]
+    if scanned:  # the Scan's body gets one window, without a batch axis
+        out = Builder(1)
+        axes = (axes[0] + axes[1], *axes[2:])
+        batch_dims: list[int | str] = []
+    else:
+        out = Builder(signature.batch if isinstance(signature.batch, int) else None)
+        batch_dims = [signature.batch]
     window = Tensor(signature.input_name, axes, network.shapes[INPUT], np.dtype(signature.dtype).type)
-    values = emit_layers(out, network.needed([network.output]), {INPUT: window}, [network.output])
-
-    signal = out.as_floats(values[network.output])
-    dims = [out.batch or -1, *signature.signal_shape]
-    if out.order(signal) != out.order(signal, "nswc"):
-        signal = out.arranged(signal, ("n", "s", "wc"))
-    if out.dims(signal, signal.axes) != dims:
-        signal = out.apply("Reshape", signal, np.array(dims))
+    signal = _signal(out, network, window, dims=[*([] if scanned else [out.batch or -1]), *signature.signal_shape])
     model = out.model(
-        [out.declare(window.name, window.dtype, [batch, *out.dims(window, axes)[1:]])],
-        [(signal.name, out.declare(signature.output_name, signal.dtype, [batch, *signature.signal_shape]))],
+        [out.declare(window.name, window.dtype, [*batch_dims, *out.dims(window, axes)[len(batch_dims) :]])],
+        [(signal.name, out.declare(signature.output_name, signal.dtype, [*batch_dims, *signature.signal_shape]))],
     )
+    if scanned:
+        guard.scan_windows(model, signature.batch)
     set_metadata(model, signature.meaning, signature.layout)
+    if network.has_int8:
+        guard.record_limits(model, network)
     return model.SerializeToString()
+
+
+def _signal(out: Builder, network: Network, window: Tensor, dims: list[int]) -> Tensor:
+    """The network's last value as floats of shape `dims`. Guarded layers are emitted both as int8 and as float."""
+
+    def finished(layers: Iterable[Layer], given: dict[str, Tensor]) -> Tensor:
+        signal = out.as_floats(emit_layers(out, layers, given, [network.output])[network.output])
+        if out.order(signal) != out.order(signal, "nswc"):
+            signal = out.arranged(signal, ("n", "s", "wc"))
+        if out.dims(signal, signal.axes) != dims:
+            signal = out.apply("Reshape", signal, np.array(dims, np.int64))
+        return signal
+
+    limits = guard.watched_values(network)
+    before = network.needed(limits)
+    after = network.needed([network.output], given=[layer.name for layer in before])
+    values = emit_layers(out, before, {INPUT: window}, [*limits, *(name for each in after for name in each.inputs)])
+    if not limits:
+        return finished(after, values)
+    watched = [(out.as_floats(values[name]), limit) for name, limit in limits.items()]
+    return guard.emit_choice(out, watched, finished(map(guard.within_limits, after), values), finished(after, values))
 
 
 def emit_layers(
     out: Builder, layers: Iterable[Layer], given: dict[str, Tensor], wanted: Iterable[str]
 ) -> dict[str, Tensor]:
-    """Adds the layers' nodes, and returns every value by its layer's name."""
+    """Adds the layers' nodes, and returns every value by its layer's name. Guarded int8 layers are float."""
     values = dict(given)
-    by_name = {layer.name: layer for layer in layers}
+    by_name = {layer.name: guard.beyond_limits(layer) for layer in layers}
     uses = [*wanted, *(name for layer in by_name.values() for name in layer.inputs)]
     planar = _planar(list(by_name.values()), given)
     finals: dict[tuple[str, int], Tensor] = {}  # by recurrent layer and step: its last state, which needs no Slice

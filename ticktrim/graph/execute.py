@@ -17,7 +17,8 @@ _CHUNK_NUMBERS = 2**18  # in a chunk's largest value: enough to fill the product
 def execute(network: Network, given: Mapping[str, np.ndarray], wanted: Sequence[str]) -> list[np.ndarray]:
     """The `wanted` values from the `given` ones. Each is (windows, steps, width, channels).
 
-    Only the layers between them run, and a window's results do not depend on the other windows.
+    Only the layers between them run, and a window's results do not depend on the other windows. Guarded int8
+    layers run as float.
     """
     names = [name for name in dict.fromkeys(wanted) if name not in given]
     if not names:
@@ -86,5 +87,5 @@ def _dtype(network: Network, name: str) -> type[np.floating]:
 def _one_at_a_time(layer: Layer) -> bool:
     """Dynamic int8 takes its scale from the whole batch, and in service a batch is one window."""
     if int8 := int8_of(layer):
-        return not int8.static
+        return not int8.static and int8.limit is None
     return isinstance(layer, Opaque) and not layer.batched

@@ -79,10 +79,12 @@ class Int8:
     """Marks a layer's products as int8. Its weights stay float here; `graph.int8` rounds them.
 
     Static int8 has calibrated ranges for what the layer reads and writes; dynamic finds them at run time.
+    A layer that an extreme tick can reach has a `limit` on the size of what it reads, beyond which it runs as float.
     """
 
     input_range: tuple[float, float] | None = None
     output_range: tuple[float, float] | None = None
+    limit: float | None = None
 
     @property
     def static(self) -> bool:

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
+from ticktrim.graph import guard
 from ticktrim.graph.agreement import agrees, probe_windows
 from ticktrim.graph.execute import signals
 from ticktrim.graph.layers import Crop, Opaque, Shape
@@ -46,6 +48,10 @@ _NUDGE_MARGIN = 20
 
 def lower(model: bytes) -> Network:
     """Always gives the model's signals: at worst, the whole of it is one `Opaque` that says why."""
+    if plain := guard.unguarded(model):
+        one_window, guarded_layers = plain
+        network = replace(lower(one_window), signature=examine(model)[0])
+        return guard.with_guarded(network, guarded_layers)
     signature, trace = examine(model)
     with refusing_failures():
         reference = session(model)

@@ -28,7 +28,7 @@ def slide(known: SeriesSet, op: Op, first: Column, x: list[Column], time: Span) 
     return columns
 
 
-def conv(known: SeriesSet, op: Op, layer: Conv, x: list[Column], shape: Shape, after_relu: bool) -> list[Column]:
+def conv(known: SeriesSet, op: Op, layer: Conv, x: list[Column], shape: Shape, is_sparse: bool) -> list[Column]:
     """y[t] = bias + Σ over taps of x[t − k] @ weight[k]. It completes `op`, which has only its output's shape."""
     dtype = np.float64 if op.is_float64 else np.float32
     weight = layer.weight.reshape(-1, *layer.weight.shape[2:])  # (time taps × width taps, inputs, outputs)
@@ -55,7 +55,7 @@ def conv(known: SeriesSet, op: Op, layer: Conv, x: list[Column], shape: Shape, a
         if layer.int8:
             quantizer = _quantizer(op.layer, shape.width, shape.channels, input_grid)
             x = [known.column(quantizer, [column]) for column in x]
-        elif after_relu and min(shape.channels, op.channels) >= SPARSE_CHANNELS:
+        elif is_sparse:
             op.kernel = Kernel.SPARSE_PRODUCT
 
     op.sources = sources_of(layer.across, shape.width)
@@ -74,7 +74,9 @@ def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -
     # Such a GRU multiplies its third gate's weights by reset × state, and not by the state.
     resets_first = layer.cell == "gru" and not layer.linear_before_reset
     if layer.int8:
-        from_input = _Projection(known, order, layer.bias, *int8.round_weight(layer.weight, output_axes=2))
+        # An input with no bound stays float. The state has one: it lies between −1 and 1.
+        weights = int8.round_weight(layer.weight, output_axes=2) if layer.int8.limit is None else (layer.weight,)
+        from_input = _Projection(known, order, layer.bias, *weights)
         from_state = _Projection(known, order, layer.recurrence_bias, *int8.round_recurrence(layer.recurrence))
     else:
         gates = slice(2) if resets_first else slice(None)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, assert_never
 
 import numpy as np
@@ -18,6 +19,7 @@ from ticktrim.graph.layers import (
     Concat,
     Conv,
     Crop,
+    Int8,
     Layer,
     Normalize,
     Opaque,
@@ -66,9 +68,7 @@ class Derivation:
                     self._after_relu.add(layer.name)
                 return [x[step] for step in layer.steps_read().steps]
             case Conv():
-                op = self._new_op(layer.name, Kernel.ACCUMULATE)
-                shape = self._network.shapes[source]
-                return products.conv(self._known, op, layer, x, shape, after_relu=source in self._after_relu)
+                return self._conv(layer)
             case Recurrent(reverse=False):
                 return products.recurrent(self._known, self._order, layer, x)
             case Pool():
@@ -95,6 +95,33 @@ class Derivation:
                 raise ValueError(f"{layer.name} needs the whole window, and has no rule for a single tick")
             case _:
                 assert_never(layer)
+
+    def _conv(self, layer: Conv) -> list[Column]:
+        """An int8 layer with a limit must treat an extreme tick as onnxruntime does, which is as float.
+
+        Int8 saves a stream time only where weights are many and each is used once: in a dense layer on the window.
+        That takes x as clip(x) + excess. The first part is int8, and the second is float and nearly always zero.
+        """
+        source = layer.inputs[0]
+        x = self._columns[source]
+        shape = self._network.shapes[source]
+
+        def product(conv: Conv, columns: list[Column], is_sparse: bool) -> list[Column]:
+            op = self._new_op(layer.name, Kernel.ACCUMULATE)
+            return products.conv(self._known, op, conv, columns, shape, is_sparse)
+
+        has_zeros = source in self._after_relu and min(shape.channels, len(layer.bias)) >= products.SPARSE_CHANNELS
+        if layer.int8 is None or layer.int8.limit is None:
+            return product(layer, x, has_zeros)
+        in_float = replace(layer, int8=None)
+        if has_zeros or layer.depthwise or self._network.shapes[layer.name][:2] != (1, 1):
+            return product(in_float, x, has_zeros)
+        limit = np.full(shape[1:], layer.int8.limit, np.float32)
+        capped = self._accumulate(source, "min", x, [constant(limit)])
+        clipped = self._accumulate(source, "max", capped, [constant(-limit)])
+        excess = self._accumulate(source, "sub", x, clipped)
+        rounded = product(replace(layer, int8=Int8(), bias=np.zeros_like(layer.bias)), clipped, is_sparse=False)
+        return self._accumulate(layer.name, "add", rounded, product(in_float, excess, is_sparse=True))
 
     def _affine(self, layer: Affine) -> list[Column]:
         if layer.per_channel:

@@ -1,0 +1,181 @@
+"""The control flow around int8 in an emitted model, and reading such a model back.
+
+onnxruntime rounds a whole tensor to one grid. An extreme tick would then be clipped or would coarsen the other
+ticks, and one window of a batch would move the others' signals. So a model with int8 runs as
+
+    for each window:                                     a Scan, unless the batch is fixed at 1
+        if every watched value is within its limit:      an If, where some layer has an `Int8.limit`
+            all int8 layers as int8
+        else:
+            the layers that have a limit as float
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ticktrim.graph.builder import PRODUCER, Builder, Tensor, needed_nodes
+from ticktrim.graph.layers import Conv, Int8, Layer, Recurrent, int8_of
+from ticktrim.graph.network import Network
+from ticktrim.graph.trace import attributes, subgraphs
+
+# This metadata entry holds, by name, the `Int8` of each layer that has a limit. Release 0.1.0 did not write it.
+_METADATA_KEY = "ticktrim.guarded"
+_EACH_WINDOW = "each window"  # the nodes' names
+_WITHIN_LIMITS = "within limits"
+
+
+def guarded(layers: Iterable[Layer]) -> dict[str, Int8]:
+    """By name, the layers that are int8 only within a limit."""
+    return {layer.name: int8 for layer in layers if (int8 := int8_of(layer)) and int8.limit is not None}
+
+
+def within_limits(layer: Layer) -> Layer:
+    """The layer as it runs on an ordinary window."""
+    if isinstance(layer, Conv | Recurrent) and layer.int8:
+        return replace(layer, int8=replace(layer.int8, limit=None))
+    return layer
+
+
+def beyond_limits(layer: Layer) -> Layer:
+    """The layer as it runs on a window with an extreme tick."""
+    if isinstance(layer, Conv | Recurrent) and guarded([layer]):
+        return replace(layer, int8=None)
+    return layer
+
+
+def watched_values(network: Network) -> dict[str, float]:
+    """What the first guarded layer on each path reads, with its limit. Later layers' inputs follow from those."""
+    limits = {}
+    behind_guard: set[str] = set()
+    for layer in network.needed([network.output]):
+        int8 = int8_of(layer)
+        if behind_guard.intersection(layer.inputs):
+            behind_guard.add(layer.name)
+        elif int8 and int8.limit is not None:
+            limits[layer.inputs[0]] = int8.limit
+            behind_guard.add(layer.name)
+    return limits
+
+
+def mixes_windows(network: Network) -> bool:
+    """Whether, run on a batch, one window would change another's signal."""
+    forms = filter(None, map(int8_of, network.layers))
+    return any(int8.limit is not None or not int8.static for int8 in forms)
+
+
+def emit_choice(out: Builder, watched: list[tuple[Tensor, float]], within: Tensor, beyond: Tensor) -> Tensor:
+    """The signal `within` or `beyond`. The nodes of each move into a branch, so only one of them runs."""
+    checks = []
+    for value, limit in watched:
+        peak = out.node("ReduceMax", out.node("Abs", value.name), keepdims=0)
+        checks.append(out.node("Less", peak, np.float32(limit)))
+    condition = checks[0]
+    for check in checks[1:]:
+        condition = out.node("And", condition, check)
+    branches = {
+        "then_branch": out.branch(within, shared=condition),
+        "else_branch": out.branch(beyond, shared=condition),
+    }
+    return within._replace(name=out.node("If", condition, name=_WITHIN_LIMITS, **branches))
+
+
+def scan_windows(model: onnx.ModelProto, batch: int | str) -> None:
+    """Makes a model of one window, with no batch axis, into one that runs each window of a batch by itself."""
+    body = onnx.GraphProto()
+    body.CopyFrom(model.graph)
+    source, signal = (_with_batch(value, batch) for value in (body.input[0], body.output[0]))
+    renamed = {value.name: f"/one {value.name}" for value in (source, signal)}
+    _rename_values(body, renamed)
+    scan = helper.make_node("Scan", [source.name], [signal.name], _EACH_WINDOW, body=body, num_scan_inputs=1)
+    model.graph.CopyFrom(helper.make_graph([scan], PRODUCER, [source], [signal]))
+
+
+def record_limits(model: onnx.ModelProto, network: Network) -> None:
+    """Stores what `unguarded` needs."""
+    model.metadata_props.add(key=_METADATA_KEY, value=msgspec.json.encode(guarded(network.layers)).decode())
+
+
+def unguarded(model: bytes) -> tuple[bytes, dict[str, Int8]] | None:
+    """The plain model of one window beyond the limits, and the guarded layers. None if it has no such control flow."""
+    if _METADATA_KEY.encode() not in model:  # spares most models a parse
+        return None
+    proto = onnx.load_from_string(model)
+    stored = [entry for entry in proto.metadata_props if entry.key == _METADATA_KEY]
+    graph = proto.graph
+    if not stored or not any(node.name in (_EACH_WINDOW, _WITHIN_LIMITS) for node in graph.node):
+        return None
+    layers = msgspec.json.decode(stored[0].value, type=dict[str, Int8])
+    proto.metadata_props.remove(stored[0])
+    if graph.node[0].name == _EACH_WINDOW:
+        _inline_scan(graph)
+    _inline_else_branch(graph)
+    return proto.SerializeToString(), layers
+
+
+def with_guarded(network: Network, layers: dict[str, Int8]) -> Network:
+    """The network with those of its float layers made int8 again."""
+    named = (layer for layer in network.layers if layer.name in layers)
+    return network.replacing(
+        *(replace(layer, int8=layers[layer.name]) for layer in named if isinstance(layer, Conv | Recurrent))
+    )
+
+
+def has_unguarded_dynamic_int8(model: bytes) -> bool:
+    """Whether release 0.1.0 wrote this model, with int8 that takes its scale from the whole window."""
+    if b"DynamicQuantize" not in model:
+        return False
+    proto = onnx.load_from_string(model)
+    return proto.producer_name == PRODUCER and all(entry.key != _METADATA_KEY for entry in proto.metadata_props)
+
+
+def without_dynamic_int8(network: Network) -> Network:
+    """The network with its dynamic int8 layers as float."""
+    weighted = (layer for layer in network.layers if isinstance(layer, Conv | Recurrent))
+    return network.replacing(*(replace(layer, int8=None) for layer in weighted if layer.int8 and not layer.int8.static))
+
+
+def _with_batch(value: onnx.ValueInfoProto, batch: int | str) -> onnx.ValueInfoProto:
+    tensor = value.type.tensor_type
+    dims = [batch, *(dim.dim_value for dim in tensor.shape.dim)]
+    return helper.make_tensor_value_info(value.name, tensor.elem_type, dims)
+
+
+def _rename_values(graph: onnx.GraphProto, new_names: dict[str, str]) -> None:
+    for value in (*graph.input, *graph.output):
+        value.name = new_names.get(value.name, value.name)
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [new_names.get(name, name) for name in names]
+        for inner in subgraphs(node):
+            _rename_values(inner, new_names)
+
+
+def _inline_scan(graph: onnx.GraphProto) -> None:
+    """Leaves the graph with a batch of 1."""
+    body = attributes(graph.node.pop())["body"]
+    first_axis = numpy_helper.from_array(np.array([0]), "/first axis")
+    graph.initializer.extend([first_axis, *body.initializer])
+    graph.node.append(helper.make_node("Squeeze", [graph.input[0].name, first_axis.name], [body.input[0].name]))
+    graph.node.extend(body.node)
+    graph.node.append(helper.make_node("Unsqueeze", [body.output[0].name, first_axis.name], [graph.output[0].name]))
+    for value in (graph.input[0], graph.output[0]):
+        value.type.tensor_type.shape.dim[0].dim_value = 1
+
+
+def _inline_else_branch(graph: onnx.GraphProto) -> None:
+    nodes = []
+    for node in graph.node:
+        if node.name == _WITHIN_LIMITS:
+            branch = attributes(node)["else_branch"]
+            graph.initializer.extend(branch.initializer)
+            nodes += [*branch.node, helper.make_node("Identity", [branch.output[0].name], node.output)]
+        else:
+            nodes.append(node)
+    kept = needed_nodes(nodes, [graph.output[0].name])
+    del graph.node[:]
+    graph.node.extend(kept)

@@ -58,7 +58,7 @@ class _Link:
 
     def drop(self) -> None:
         if self._connecting:
-            self._connecting.add_done_callback(lambda done: done.exception() or done.result().close())
+            self._connecting.add_done_callback(_close_if_connected)
             self._connecting = None
         if self._pipe:
             self._pipe.close()
@@ -87,6 +87,11 @@ class _Link:
         self._connecting = None
         self._pipe = connecting.result()
         return pb.Description.FromString(self._pipe.description)
+
+
+def _close_if_connected(connecting: futures.Future[Pipe]) -> None:
+    if connecting.exception() is None:
+        connecting.result().close()
 
 
 class BlockingLink(_Link):

@@ -14,9 +14,9 @@ from ticktrim.client.request_log import ReplicaError
 from ticktrim.system.timers import wait_for_socket
 from ticktrim.wire import nghttp2
 from ticktrim.wire.codec import DESCRIBE, STREAM
-from ticktrim.wire.connection import Connection, TlsLayer
 from ticktrim.wire.framing import CONTENT_TYPE, MessageReader, StatusError, details_of, framed
 from ticktrim.wire.http2 import Http2Session, Http2Stream
+from ticktrim.wire.http2_socket import Http2Socket, TlsLayer
 
 SPIN_S = 200e-6  # a reply is polled for this long before the thread sleeps: waking costs as much as the round trip
 TEND_EVERY_S = 2.0  # an idle client must still answer the server's pings
@@ -213,7 +213,7 @@ class PolledPipe:
             self._connection.close()
 
 
-def _connect(address: str, tls: Tls | None, timeout_s: float) -> Connection:
+def _connect(address: str, tls: Tls | None, timeout_s: float) -> Http2Socket:
     """Looks the name up and reads the TLS files each time, so that new addresses and renewals are seen at once."""
     if address.startswith("unix:"):
         host = "localhost"
@@ -227,9 +227,8 @@ def _connect(address: str, tls: Tls | None, timeout_s: float) -> Connection:
             connected.settimeout(timeout_s)
             connected.connect(address.removeprefix("unix:").removeprefix("//"))
         layer = _shake_hands(connected, TlsLayer(tls.context(), host)) if tls else None
-        connection = Connection(
-            connected, layer, Http2Session(server=False, window_bytes=_WINDOW_BYTES, most_streams=0)
-        )
+        session = Http2Session(server=False, window_bytes=_WINDOW_BYTES, most_streams=0)
+        connection = Http2Socket(connected, layer, session)
         connection.receive(b"")  # whatever came along with the end of the TLS handshake
         return connection
     except BaseException:

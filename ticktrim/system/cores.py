@@ -19,6 +19,8 @@ _LINUX = sys.platform == "linux"
 _HAS_SCHEDSTAT = os.path.exists("/proc/thread-self/schedstat")
 _LIBC = ctypes.PyDLL(None) if _LINUX else None  # its calls keep Python's lock, so they give no helper a turn
 _LOWEST_PRIORITY = 19
+_SCHEDSTAT_BYTES = 64
+_THREAD = threading.local()
 _same_core_cached = cache(same_core)  # the serving thread must not wait for a file
 
 
@@ -53,6 +55,11 @@ def _may_run_on(cpu: int) -> bool:
 def has_spare_core(cores: Cores) -> bool:
     """Under a quota of less than two cores, a child process would get the server throttled too."""
     return bool(cores.spare) and cpu_quota() >= 2
+
+
+def may_spin(cores: Cores) -> bool:
+    """Whether the CPU quota covers a thread that never sleeps, and helpers on another core if they have one."""
+    return cpu_quota() >= (2 if cores.spare else 1)
 
 
 def spare_cores_now(cores: Cores) -> frozenset[int]:
@@ -99,8 +106,13 @@ def run_only_when_idle(pid: int) -> None:
 
 def awake_s() -> float:
     """How long this thread has run or queued for a core. CPU time alone looks idle beside a busy process."""
+    return time.thread_time() + queued_ns() / 1e9
+
+
+def queued_ns() -> int:
+    """How long this thread has been ready to run and waited for a core. Zero where the kernel does not say."""
     if not _HAS_SCHEDSTAT:
-        return time.thread_time()
-    with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-        queued_ns = int(file.read().split()[1])
-    return time.thread_time() + queued_ns / 1e9
+        return 0
+    if not hasattr(_THREAD, "schedstat"):  # opening it takes ten times as long as reading it
+        _THREAD.schedstat = open("/proc/thread-self/schedstat", "rb", buffering=0)  # noqa: SIM115
+    return int(os.pread(_THREAD.schedstat.fileno(), _SCHEDSTAT_BYTES, 0).split()[1])

@@ -16,7 +16,7 @@ def set_timer_slack(slack_ns: int) -> None:
 
 
 def wait_for_socket(descriptor: int, events: int, timeout_s: float) -> None:
-    """Like `select.poll`, which would round the timeout up to whole milliseconds. Linux only. A signal ends it early."""
+    """Like `select.poll`, which would round the timeout up to milliseconds. Linux only. A signal ends it early."""
     assert _LIBC
     watched = ctypes.create_string_buffer(struct.pack("ihh", descriptor, events, 0))
     seconds, fraction = divmod(min(max(timeout_s, 0), _LONGEST_WAIT_S), 1)

@@ -45,7 +45,7 @@ class TlsLayer:
         return self._outgoing.read()
 
 
-class Connection:
+class Http2Socket:
     """Its owner reads the socket and calls `receive`. Any `OSError` means that the connection is lost."""
 
     def __init__(self, connected: socket.socket, tls: TlsLayer | None, session: Http2Session) -> None:

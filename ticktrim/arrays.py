@@ -14,6 +14,11 @@ def all_finite(numbers: np.ndarray) -> bool:
     return 0 not in np.isfinite(numbers).tobytes()
 
 
+def all_allowed(numbers: np.ndarray, missing: bool) -> bool:
+    """Whether all are finite, or NaN where that means "missing"."""
+    return all_finite(numbers) or (missing and not np.isinf(numbers).any())
+
+
 def as_array(values: Any, shape: Dimensions, what: str) -> np.ndarray:
     """`values` as an array of real numbers of this shape."""
     try:
@@ -27,15 +32,15 @@ def as_array(values: Any, shape: Dimensions, what: str) -> np.ndarray:
     return given
 
 
-def as_numbers(values: Any, dtype: np.dtype, shape: Dimensions, what: str) -> np.ndarray:
-    """`values` as a finite array of `dtype` and `shape`."""
+def as_numbers(values: Any, dtype: np.dtype, shape: Dimensions, what: str, missing: bool = False) -> np.ndarray:
+    """`values` as a finite array of `dtype` and `shape`. With `missing`, it may hold NaN."""
     given = as_array(values, shape, what)
     numbers = given
     if given.dtype != dtype:
         with np.errstate(over="ignore"):
             numbers = given.astype(dtype)
-    if not all_finite(numbers):
-        place = np.argwhere(~np.isfinite(numbers))[0]
+    if not all_allowed(numbers, missing):
+        place = np.argwhere(np.isinf(numbers) if missing else ~np.isfinite(numbers))[0]
         row = f"row {place[0]}, " if len(place) > 1 else ""
         raise InputError(f"{what} holds {given[tuple(place)]} in {row}column {place[-1]}: send finite {dtype} numbers")
     return numbers

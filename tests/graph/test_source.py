@@ -6,7 +6,7 @@ from onnx.external_data_helper import set_external_data
 from tests.graph import texts, zoo
 from ticktrim.errors import InputError
 from ticktrim.graph.signature import Meaning
-from ticktrim.graph.source import read_model, signature_of, with_meaning
+from ticktrim.graph.source import adapt, read_model, signature_of, with_meaning
 
 
 def with_side_file(path, location):
@@ -82,16 +82,12 @@ def test_other_files_are_refused(tmp_path, name, content, message):
 @pytest.mark.parametrize(
     ("body", "options", "message"),
     [
-        ("y = Add(x, h)", {"source": "float[N, 6, 4] x, float[N, 6, 4] h"}, r"2 inputs \(x, h\)"),
-        ("y = Relu(x) z = Neg(x)", {"result": "float[] y, float[] z"}, r"2 outputs \(y, z\)"),
-        ("y = Relu(x)", {"source": "float[N, T, 4] x"}, r"\(N, T, 4\) leaves the window's size open"),
-        ("y = Relu(x)", {"source": "float[N, 24] x"}, r"input is \(N, 24\)"),
-        ("y = Relu(x)", {"source": "float[N, 3, 6, 4] x"}, r"input is \(N, 3, 6, 4\)"),
+        ("y = Relu(x)", {"source": "float[N, T, 4] x"}, r"\(N, T, 4\).* leaves the window's size open"),
+        ("y = Relu(x)", {"source": "float[N, F] x"}, "leaves the number of features open"),
+        ("y = Relu(x)", {"source": "float[N, 3, 6, 4] x"}, "does not show which axis is time"),
         ("y = Relu(x)", {"source": "float[N, 100000, 100000] x"}, "is over"),
-        ("y = Cast <to = 1> (x)", {"source": "int64[N, 6, 4] x"}, "neither float32 nor float64"),
+        ("y = Cast <to = 1> (x)", {"source": "string[N, 6, 4] x"}, "is not numbers"),
         ("y = ArgMax <axis = 2> (x)", {"result": "int64[] y"}, "not a class"),
-        ("y = Cast <to = 11> (x)", {"result": "double[] y"}, "float64 signal"),
-        ("y = ReduceMean <keepdims = 0> (x)", {}, "batch axis"),
         ("y = Identity(w)", {"w": (1, 3)}, "does not depend on its input"),
         ("n = RandomNormalLike(x) y = Add(x, n)", {}, "random numbers"),
         ("y = Dropout(x, half, yes)", {"half": np.float32(0.5), "yes": True}, "evaluation mode"),
@@ -101,7 +97,7 @@ def test_other_files_are_refused(tmp_path, name, content, message):
 )
 def test_a_model_that_cannot_be_served_is_refused_in_one_line(body, options, message):
     with pytest.raises(InputError, match=message) as refusal:
-        signature_of(texts.model(body, **options))
+        signature_of(adapt(texts.model(body, **options)))
     assert "\n" not in str(refusal.value)
 
 
@@ -123,12 +119,8 @@ def test_the_layout_follows_the_use_of_the_axes_even_in_a_square_window(body, la
 
 
 @pytest.mark.parametrize("body", ["y = MatMul(w, x)", "t = Transpose <perm = [0, 2, 1]> (x) y = MatMul(t, w)"])
-def test_a_product_over_the_first_axis_decides_only_where_a_ticks_width_would_show_an_error(body):
+def test_an_old_bundles_model_is_read_as_it_was_when_a_product_over_the_first_axis_decided(body):
     assert signature_of(texts.model(body, "float[1, 5, 9] x", w=(5, 5))).layout == "batch,features,time"
-    square = texts.model(body, "float[1, 5, 5] x", w=(5, 5))
-    with pytest.raises(InputError, match="either axis may be time"):
-        signature_of(square)
-    assert signature_of(with_meaning(square, Meaning(), "batch,time,features")).layout == "batch,time,features"
 
 
 def test_metadata_settles_the_layout_and_carries_the_meaning():

@@ -8,12 +8,15 @@ import typer
 
 from ticktrim.cli.data import DataOption, DataOptions, takes_data_options
 from ticktrim.cli.ladder import bundle_ladder_table
+from ticktrim.cli.model_options import takes_model_options
+from ticktrim.graph.options import ModelOptions
 from ticktrim.units import parse_duration_us
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="The dense ONNX model.", show_default=False)]
 MoreData = Annotated[list[str] | None, typer.Argument(hidden=True)]  # what the shell makes of `--data day*.csv`
 
 
+@takes_model_options
 @takes_data_options
 def compress(
     model: ModelArgument,
@@ -48,6 +51,7 @@ def compress(
     replace: Annotated[bool, typer.Option("--replace", help="Replace the bundle at --out, in one step.")] = False,
     *,
     data_options: DataOptions,
+    model_options: ModelOptions,
 ) -> None:
     """Prune and quantize a model until it fits a latency budget on this machine."""
     budget_us = None if budget is None else parse_duration_us(budget)
@@ -71,6 +75,7 @@ def compress(
         ladder=ladder,
         device=device,
         replace=replace,
+        **vars(model_options),
         say=say,
     )
     print(f"\n{layer_table(outcome)}\n\n{bundle_ladder_table(outcome.manifest)}\n\n{summary_text(outcome)}")

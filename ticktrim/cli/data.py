@@ -1,14 +1,13 @@
 """How every command takes market data."""
 
-import functools
-import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ticktrim.cli.option_group import option_group
 from ticktrim.errors import InputError
 from ticktrim.units import parse_duration_us, printable
 
@@ -50,21 +49,7 @@ class DataOptions:
         return read_data(data, self.columns, self.pause)
 
 
-def takes_data_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of DataOptions in place of the command's keyword parameter `data_options`."""
-    own = dict(inspect.signature(command).parameters)
-    del own["data_options"]
-    shared = inspect.signature(DataOptions).parameters
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        data_options = DataOptions(**{name: arguments.pop(name) for name in shared})
-        command(**arguments, data_options=data_options)
-
-    parameters = [*own.values(), *(option.replace(kind=option.KEYWORD_ONLY) for option in shared.values())]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+takes_data_options = option_group("data_options", DataOptions)
 
 
 def read_data(data: Sequence[str], columns: Sequence[str] | None = None, pause: str | None = None) -> "Ticks":

@@ -9,13 +9,16 @@ import typer
 
 from ticktrim.cli.data import DataOptions, takes_data_options
 from ticktrim.cli.ladder import bundle_ladder_table
+from ticktrim.cli.model_options import takes_model_options
 from ticktrim.errors import InputError
+from ticktrim.graph.options import ModelOptions
 from ticktrim.units import aligned, format_us
 
 Facts = dict[str, Any]
 _MODEL_SUFFIXES = (".onnx", ".pt", ".pt2", ".pth", ".h5", ".keras")  # read_model says how to convert the others to ONNX
 
 
+@takes_model_options
 @takes_data_options
 def inspect(
     paths: Annotated[
@@ -25,6 +28,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     *,
     data_options: DataOptions,
+    model_options: ModelOptions,
 ) -> None:
     """Describe market data, an ONNX model or a bundle, as ticktrim understands it."""
     path = Path(paths[0])
@@ -36,13 +40,14 @@ def inspect(
         from ticktrim.bundle.store import MODEL, read_bundle
 
         bundle = read_bundle(path)
+        model_options.check_stored(bundle.manifest.signature)
         model = _model_facts(bundle.files[MODEL], bundle.name)
         facts = {"kind": "bundle", **asdict(bundle.manifest), "model": model}
         sections = [_bundle_text(facts), bundle_ladder_table(bundle.manifest), *_model_text(model)]
     elif is_model:
         from ticktrim.graph.source import read_model
 
-        facts = _model_facts(read_model(path), path.stem)
+        facts = _model_facts(read_model(path, model_options), path.stem)
         sections = _model_text(facts)
     else:
         from ticktrim.market.summary import summarise

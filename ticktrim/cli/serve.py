@@ -6,12 +6,15 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from ticktrim.cli.model_options import takes_model_options
 from ticktrim.errors import InputError
+from ticktrim.graph.options import ModelOptions
 from ticktrim.runtime.limits import MB, Limits
 from ticktrim.system.cores import share_cores
 from ticktrim.units import parse_duration_us
 
 
+@takes_model_options
 def serve(
     model: Annotated[Path, Argument(metavar="MODEL_OR_BUNDLE", help="An ONNX file or a bundle.")],
     listen: Annotated[
@@ -59,6 +62,8 @@ def serve(
     sequence_idle: Annotated[
         str, Option(metavar="TIME", help="At a limit, evict Triton-style sequences that were quiet this long.")
     ] = "10m",
+    *,
+    model_options: ModelOptions,
 ) -> None:
     """Serve a model over gRPC and, for a bundle, hold it inside its budget."""
     if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
@@ -94,4 +99,4 @@ def serve(
         slice_us=math.inf if catch_up_slice == "off" else parse_duration_us(catch_up_slice),
     )
     settings = Settings(model, reprune, prometheus, state)
-    serve_path(settings, options, lambda ready: print(*ready.lines, "ready", sep="\n", flush=True))
+    serve_path(settings, options, lambda ready: print(*ready.lines, "ready", sep="\n", flush=True), model_options)

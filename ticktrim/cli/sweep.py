@@ -8,7 +8,9 @@ import typer
 
 from ticktrim.cli.compress import ModelArgument, MoreData
 from ticktrim.cli.data import DataOption, DataOptions, takes_data_options
+from ticktrim.cli.model_options import takes_model_options
 from ticktrim.errors import InputError
+from ticktrim.graph.options import ModelOptions
 
 if TYPE_CHECKING:
     from ticktrim.compression.outcome import Curve
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 _LOWEST_SHOWN = -9.999  # a lower fidelity would not fit its column
 
 
+@takes_model_options
 @takes_data_options
 def sweep(
     model: ModelArgument,
@@ -29,6 +32,7 @@ def sweep(
     windows: Annotated[int, typer.Option(min=16, help="How many validation windows score each point.")] = 1024,
     *,
     data_options: DataOptions,
+    model_options: ModelOptions,
 ) -> None:
     """Prune one layer at a time, and plot how much of the signal survives."""
     from ticktrim.compression import sensitivity
@@ -36,7 +40,7 @@ def sweep(
     from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS
     from ticktrim.compression.report.sweep import CHART, TABLE, write_sweep
 
-    dataset = load_dataset(model, data_options.read([*data, *(more_data or ())]))
+    dataset = load_dataset(model, data_options.read([*data, *(more_data or ())]), model_options)
     out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out).close()  # fail now rather than after the work
     validation = dataset.validation(windows)

@@ -15,8 +15,9 @@ from ticktrim.fidelity import signal_variance
 from ticktrim.graph.export import export
 from ticktrim.graph.lower import lower
 from ticktrim.graph.network import Network
+from ticktrim.graph.options import NO_OPTIONS, ModelOptions
 from ticktrim.graph.signature import Meaning, Signature
-from ticktrim.graph.source import read_model, signature_of, with_meaning
+from ticktrim.graph.source import adapt, read_model, signature_of, with_meaning
 from ticktrim.market.read import read
 from ticktrim.market.ticks import Run, Ticks
 from ticktrim.market.windows import Splits, Windows, split
@@ -28,6 +29,7 @@ Location = str | os.PathLike[str]
 Data = Location | Sequence[Location] | np.ndarray | Ticks
 
 _TIMING_ROWS = 4096
+_EXPORT_WINDOWS = 256  # on which a torch module is compared with its export
 _MIN_WINDOWS = 50  # in each part: a fidelity over fewer says nothing about the next ticks
 # The dense signal counts as constant where its standard deviation is below this fraction of its size.
 _MIN_VARIATION = 1e-4
@@ -97,13 +99,14 @@ class Dataset:
         return tuple(low.tolist()), tuple(high.tolist())
 
 
-def load_dataset(model: "Location | torch.nn.Module", data: Data, window: int | None = None) -> Dataset:
-    """`window` is needed only for a torch module."""
+def load_dataset(model: "Location | torch.nn.Module", data: Data, options: ModelOptions = NO_OPTIONS) -> Dataset:
     ticks = _as_ticks(data)
     name = Path(model).stem if isinstance(model, str | os.PathLike) else type(model).__name__
-    onnx = _as_onnx(model, window, features=ticks.rows.shape[1])
+    onnx = _as_onnx(model, options, ticks)
     signature = signature_of(onnx)
     ticks = ticks.for_model(signature)
+    if not signature.missing and np.isnan(ticks.rows).any():
+        raise InputError(f"{ticks.source} holds NaN: give only finite numbers, or pass --missing if the model takes it")
     meaning = _completed_meaning(signature, ticks)
     if meaning != signature.meaning:
         onnx = with_meaning(onnx, meaning)
@@ -113,19 +116,30 @@ def load_dataset(model: "Location | torch.nn.Module", data: Data, window: int | 
     return Dataset(network, Model(onnx, name, network), ticks, split(ticks, signature.window), min_variation)
 
 
-def _as_onnx(model: "Location | torch.nn.Module", window: int | None, features: int) -> bytes:
+def _as_onnx(model: "Location | torch.nn.Module", options: ModelOptions, ticks: Ticks) -> bytes:
     if isinstance(model, str | os.PathLike):
         if Path(model).is_dir():
             raise InputError(f"{model} is a folder: give an ONNX file, such as a bundle's dense.onnx")
-        return read_model(Path(model))
+        return read_model(Path(model), options)
     if not hasattr(model, "parameters"):
         raise InputError(f"the model is of type {type(model).__name__}: give an ONNX file's path or a torch module")
-    if window is None or window < 1:
+    options = replace(options, layout=options.layout or "batch,time,features")
+    axes = options.axes[0]
+    if options.window is None and "time" in axes:
         raise InputError("a torch module does not say how many ticks it reads: pass window=T")
-    import torch
+    is_double = any(weight.element_size() == np.float64().itemsize for weight in model.parameters())
+    examples = _export_examples(ticks, options.window or 1).astype(np.float64 if is_double else np.float32)
+    return adapt(export(model, examples, axes=axes), options)
 
-    dtype = next((weight.dtype for weight in model.parameters()), torch.float32)
-    return export(model, torch.zeros((1, window, features), dtype=dtype))
+
+def _export_examples(ticks: Ticks, window: int) -> np.ndarray:
+    """Windows from all over the data, and those that end in each column's lowest and highest value."""
+    if len(ticks.rows) < window:
+        raise InputError(f"{ticks.source} has {len(ticks.rows)} rows, fewer than one window: give more data")
+    newest = ticks.rows[window - 1 :]
+    spread = evenly(len(newest), _EXPORT_WINDOWS, window * ticks.rows[0].nbytes)
+    starts = np.unique([*spread, *newest.argmin(axis=0), *newest.argmax(axis=0)])
+    return ticks.rows[starts[:, None] + np.arange(window)]
 
 
 def _completed_meaning(signature: Signature, ticks: Ticks) -> Meaning:
@@ -141,7 +155,7 @@ def _as_ticks(data: Data) -> Ticks:
     if isinstance(data, Ticks):
         return data
     if isinstance(data, np.ndarray):
-        if data.ndim != 2 or data.dtype.kind not in "fiu" or not np.isfinite(data).all():
+        if data.ndim != 2 or data.dtype.kind not in "fiu" or np.isinf(data).any():
             raise InputError("an array of ticks must be (rows, features) and hold only finite numbers")
         return Ticks(np.ascontiguousarray(data), (), (Run("", 0, len(data)),))
     paths = [data] if isinstance(data, str | os.PathLike) else data

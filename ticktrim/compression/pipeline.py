@@ -7,7 +7,7 @@
 `_run_steps` is that diagram. `compress` checks the options before it and writes the bundle after it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,6 +42,7 @@ from ticktrim.devices import check_device
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
 from ticktrim.graph.layers import Opaque
+from ticktrim.graph.options import ModelOptions
 from ticktrim.graph.session import denormals_off
 from ticktrim.measure.engine import EngineTimer
 from ticktrim.measure.served import ServerTimer
@@ -73,19 +74,22 @@ def compress(
     ladder: bool = True,
     device: str = "cpu",
     replace: bool = False,
+    layout: str | None = None,
     window: int | None = None,
+    carried: Mapping[str, str] | None = None,
+    missing: bool | None = None,
     say: Say = lambda step: None,
 ) -> Outcome:
     """Fits `model` to `budget_us` or `speedup` on this machine, and writes the bundle `out`.
 
-    `model` is an ONNX file, or a torch module over (batch, `window`, features). `data` is files, globs or a
-    (rows, features) array. Raises `BudgetError` if no model above `min_fidelity` is fast enough.
+    `model` is an ONNX file, or a torch module over (batch, `window`, features) or `layout`. `data` is files, globs
+    or a (rows, features) array. Raises `BudgetError` if no model above `min_fidelity` is fast enough.
     """
     goal = Goal(budget_us, speedup, calls, rate_hz, min_fidelity)
     method = Method(precision, criterion, allocation, history, ladder)
     bundle = Path(out)
     store.check_destination(bundle, replace)
-    dataset = load_dataset(model, data, window)
+    dataset = load_dataset(model, data, ModelOptions(layout, window, carried, missing))
     validation = dataset.validation(VALIDATION_WINDOWS)
     distiller = _distiller(dataset, validation, finetune_steps, device, say)
 

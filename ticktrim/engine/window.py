@@ -66,7 +66,7 @@ class WindowRunner(BoundSession):
         self._signal_bytes = self._signal.reshape(-1).data
 
     def predict(self, window: Any) -> np.ndarray:
-        numbers = as_numbers(window, self._windows.dtype, self._shape, "the window")
+        numbers = as_numbers(window, self._windows.dtype, self._shape, "the window", self._signature.missing)
         with self.lock:
             self._windows[...] = numbers
             return self.signal()

@@ -1,6 +1,6 @@
 """What a model reads and writes, as its callers see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ class Meaning:
     break_s: float | None = None  # a longer pause is a trading break
     horizon: int | None = None  # `train` labelled ticks by the mid-price this many ticks on
     threshold: float | None = None  # and called a smaller relative move flat
+    columns: tuple[tuple[str, str], ...] = ()  # the --columns choices that its data was read with
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Signature:
     batch: int | str  # the declared batch axis: a size, or a dynamic axis's name
     signal_shape: tuple[int, ...]  # the output without its batch axis
     meaning: Meaning = Meaning()
+    # Whether NaN in a tick means "missing". Manifests of 0.1.0 do not say, so it takes no part in comparisons.
+    missing: bool = field(default=False, compare=False)
 
     def arrange(self, windows: np.ndarray) -> np.ndarray:
         """(batch, T, features) as the ONNX input takes it. A view."""

@@ -13,8 +13,9 @@ from torch.nn.functional import cross_entropy
 from ticktrim.errors import InputError
 from ticktrim.f1 import macro_f1
 from ticktrim.graph.export import export
+from ticktrim.graph.files import MAX_MODEL_BYTES
 from ticktrim.graph.signature import Meaning
-from ticktrim.graph.source import MAX_MODEL_BYTES, with_meaning
+from ticktrim.graph.source import with_meaning
 from ticktrim.market.labels import CLASSES
 from ticktrim.market.ticks import Ticks
 from ticktrim.market.windows import Splits, Windows
@@ -22,6 +23,7 @@ from ticktrim.models.features import BookFeatures, Standardise
 from ticktrim.models.labelling import labelled_splits
 from ticktrim.models.networks import ARCHITECTURES, Architecture
 
+_EXPORT_WINDOWS = 16  # on which the network is compared with its export
 LINEAR_TICKS = 10  # how much of the window the linear baseline reads
 _CHECKS = 15  # of the validation loss, in a full run
 _PATIENCE = 4  # checks without a new best, before training stops
@@ -103,7 +105,7 @@ def train(ticks: Ticks, settings: TrainingSettings, progress: ProgressCallback =
     named = nn.Sequential()
     for name, part in (("features", step), (settings.arch, network), ("softmax", nn.Softmax(dim=1))):
         named.add_module(name, part)
-    exported = export(named, test.take(slice(1)), output_name="probabilities")
+    exported = export(named, test.take(slice(_EXPORT_WINDOWS)), output_name="probabilities")
     exported = with_meaning(exported, meaning, "batch,time,features")
     return Trained(exported, meaning, splits, parameters, steps, best_step, len(test), scores)
 

@@ -7,6 +7,7 @@ from ticktrim.compression.finetuning.distiller import Distiller
 from ticktrim.compression.pruning.prune import Pruner
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.execute import signals
+from ticktrim.graph.options import ModelOptions
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def dataset():
     levels = np.repeat(np.r_[random.uniform(-1.5, 1.5, (170, 3)), random.uniform(1.5, 3, (30, 3))], 40, axis=0)
     rows = levels + 0.2 * random.normal(size=levels.shape)
     rows[100], rows[200] = 5, -5  # rare spikes set the columns' ranges, as in real books
-    return load_dataset(model, rows.astype(np.float32), window=4)
+    return load_dataset(model, rows.astype(np.float32), ModelOptions(window=4))
 
 
 def test_shifted_windows_carry_a_student_into_a_regime_that_training_rows_lack(dataset):

@@ -41,10 +41,10 @@ class _Panel:
             output.code.store(total.get(), output, at)
 
 
-def _panels(code: Code, call: Call) -> Iterator[_Panel]:
-    """Generates a loop over the panels, with a body for each width."""
-    for start, size in code.shares(ceil_div(call.channels, LANES), TILE_VECTORS):
-        left = start * VECTOR_BYTES
+def _panels(code: Code, call: Call, skipped: Value | int = 0) -> Iterator[_Panel]:
+    """Generates a loop over the panels, with a body for each width. It leaves out the first `skipped` vectors."""
+    for start, size in code.shares(ceil_div(call.channels, LANES) - skipped, TILE_VECTORS):
+        left = (start + skipped) * VECTOR_BYTES
         weights = call.weights + left * call.weight_rows
         if AVX512:
             for vectors in _widths(code, size):
@@ -72,9 +72,37 @@ def _tiles(code: Code, call: Call, panel: _Panel, most_rows: int) -> Iterator[li
             yield [call.row(start + index) for index in range(height)]
 
 
+def _lone_row(code: Code, call: Call) -> Value:
+    """If there is just one row, takes its panels two at a time, and returns how many vectors that covered.
+
+    In narrow registers one panel has too few sums to keep the multipliers busy.
+    """
+    pitch = TILE_VECTORS * VECTOR_BYTES
+    pairs = (call.row_count > 1).where(0, ceil_div(call.channels, LANES) // (2 * TILE_VECTORS))
+    row = call.row(0)
+    for index in code.range(pairs):
+        pair = (call.variant > 0).where(pairs - 1 - index, index)  # see `PANEL_ORDERS`
+        lefts = [(2 * pair + half) * pitch for half in range(2)]
+        vectors = range(0, pitch, VECTOR_BYTES)
+        panels = [_Panel(left, call.weights + left * call.weight_rows, vectors, pitch) for left in lefts]
+        sums = [panel.start_sums(row) for panel in panels]
+        for segment in call.each_segment():
+            source = row.segment(segment)
+            first_row = call.weight_block(segment) * call.inner
+            for k in code.range(call.inner):
+                x = code.value(FLOATS, code.load(FLOAT, source, k * 4))
+                for panel, panel_sums in zip(panels, sums, strict=True):
+                    factors = panel.load(FLOATS, panel.weight_row(first_row + k))
+                    for factor, total in zip(factors, panel_sums, strict=True):
+                        total.set(x.times_plus(factor, total.get()))
+        for panel, panel_sums in zip(panels, sums, strict=True):
+            panel.store_sums(row, panel_sums)
+    return pairs * (2 * TILE_VECTORS)
+
+
 @op_kernel
 def product(code: Code, call: Call) -> None:
-    for panel in _panels(code, call):
+    for panel in _panels(code, call, skipped=0 if AVX512 else _lone_row(code, call)):
         for tile in _tiles(code, call, panel, TILE_ROWS):
             sums = [panel.start_sums(row) for row in tile]
             for segment in call.each_segment():

@@ -75,6 +75,8 @@ class Kernel(IntEnum):
 # An op's `variant` is a position in its kernel's list.
 ACCUMULATIONS = ("add", "sub", "mul", "div", "min", "max", "weighted", "matrix")
 CELLS = ("lstm", "gru", "gru_reset", "gru_after_reset")
+# A product that follows one with the same weights starts where that one ended, with what is still in the nearest cache.
+PANEL_ORDERS = ("forward", "backward")
 QUANTIZATIONS = ("static", "dynamic")
 # An epilogue is what an op applies to its output in place, such as an activation.
 EPILOGUE_FUNCTIONS = (*get_args(Function), "round", "affine", "normalize", "softmax", "log_softmax")

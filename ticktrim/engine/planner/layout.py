@@ -1,6 +1,6 @@
 """Gives every series its place in scratch or in the state, and writes the program."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ import numpy as np
 
 from ticktrim.engine.fallback import NoStepError
 from ticktrim.engine.kernels import tables
-from ticktrim.engine.kernels.tables import Block, Slot, whole_vectors
+from ticktrim.engine.kernels.tables import PANEL_ORDERS, Block, Kernel, Slot, whole_vectors
 from ticktrim.engine.planner import costs
 from ticktrim.engine.planner.arena import Arena
 from ticktrim.engine.planner.placement import Batch, in_batches, last_read, ring_depths
 from ticktrim.engine.planner.rules import Derivation
-from ticktrim.engine.planner.series import Column, Series
+from ticktrim.engine.planner.series import Column, Op, Series
 from ticktrim.engine.program import ArrayPlace, Program, huge_page_zeros
 from ticktrim.graph.network import Network
 
@@ -100,6 +100,7 @@ class _Layout:
         self.scratch = Arena()
         self.state = Arena(tables.STATE.itemsize)
         self.places: dict[Series, _Place] = {}
+        self._calls: Counter[Op] = Counter()
 
     def place_ring(self, series: Series, depth: int) -> None:
         size = whole_vectors(series.size)
@@ -135,7 +136,7 @@ class _Layout:
         return _entry(
             tables.OP,
             kernel=op.kernel,
-            variant=op.variant,
+            variant=self._variant(op),
             is_float64=op.is_float64,
             channels=op.channels,
             inner=op.inner,
@@ -152,6 +153,14 @@ class _Layout:
             epilogue_count=len(epilogue),
             epilogue=put(np.array(epilogue, tables.EPILOGUE)),
         )
+
+    def _variant(self, op: Op) -> int:
+        """The calls of one product, such as a recurrent layer's steps, take the `PANEL_ORDERS` in turn."""
+        if op.kernel != Kernel.PRODUCT:
+            return op.variant
+        earlier_calls = self._calls[op]
+        self._calls[op] += 1
+        return earlier_calls % len(PANEL_ORDERS)
 
     def _operand_table(self, batch: Batch) -> np.ndarray:
         """`tables.OPERAND`s of shape (series, positions, slots)."""

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 
 from ticktrim.engine.model import Model
@@ -58,6 +59,13 @@ class Draft:
     def affine(self, steps=1, width=1):
         shape = (steps, width, self.shape.channels)
         return self.add(L.Affine, 1 + self.numbers(*shape, scale=0.2), self.numbers(*shape, scale=0.3))
+
+    def opaque(self):
+        """An arctangent, for which there is no rule."""
+        sizes = ",".join(map(str, self.shape))
+        graph = f"g (float[batch,{sizes}] x) => (float[batch,{sizes}] y) {{ y = Atan(x) }}"
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 20]> {graph}')
+        return self.add(L.Opaque, model, self.shape, "Atan: there is no rule for it", True)
 
     def last(self):
         return self.add(L.Crop, self.shape.steps - 1, self.shape.steps)

@@ -50,7 +50,7 @@ def test_random_prefixes_give_the_windows_signals(seed):
         draft.grow()
     source = draft.top
     draft.conv(2, across=L.Span(draft.shape.width))
-    draft.recurrent("gru", 2, reverse=True)
+    draft.opaque()
     draft.add(L.Concat, on=(draft.top, draft.conv(2, across=L.Span(draft.shapes[source].width), on=source)))
     model = Model(draft.network(), "prefix", check=False)
     assume(model.streaming.fallback is None)
@@ -109,45 +109,56 @@ def test_a_float64_feature_step_keeps_a_prices_last_digits():
     np.testing.assert_allclose(streamed(model_of(network).stream(), rows), expected, 1e-5, 1e-5)
 
 
-def attending():
+def walled():
     draft = Draft(12, 8)
-    draft.conv(32, L.Span(3, before=2))
-    x = draft.activation("relu")
-    draft.add(L.Attention, 2, 0.3, on=tuple(draft.conv(16, on=x) for _ in range(3)))
+    draft.conv(256, L.Span(3, before=2))
+    draft.activation("relu")
+    draft.conv(128)
+    draft.conv(4)
+    draft.opaque()
     draft.last()
     draft.conv(3)
     return draft.network()
 
 
-def test_attention_runs_on_the_window_after_the_prefix():
-    network = attending()
+def test_an_opaque_layer_runs_on_the_window_after_the_prefix():
+    network = walled()
     networks.assert_same_signals(network)
     report = json.loads(json.dumps(asdict(model_of(network).streaming)))
-    assert report["streamed"] == ["conv0", "activation1", "conv2", "conv3", "conv4"]
+    assert report["streamed"] == ["conv0", "activation1", "conv2", "conv3"]
     assert report["windowed"] == {
-        "attention5": "attention mixes all steps of the window",
-        "crop6": "it reads attention5",
-        "conv7": "it reads crop6",
+        "opaque4": "Atan: there is no rule for it",
+        "crop5": "it reads opaque4",
+        "conv6": "it reads crop5",
     }
 
 
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_a_backward_layer_runs_in_the_kernels(cell):
+    draft = Draft(9, 4)
+    draft.add(L.Concat, on=(draft.recurrent(cell, 5, reverse=True), INPUT))
+    draft.recurrent(cell, 3)
+    networks.assert_same_signals(draft.network())
+    assert not model_of(draft.network()).streaming.windowed
+
+
 def test_interleaved_streams_do_not_share_a_prefix():
-    network = attending()
+    network = walled()
     model, rows = model_of(network), random_rows(network, 60).reshape(30, 2, -1)
     streams = [model.stream(), model.stream()]
     last = [[stream.push(row) for stream, row in zip(streams, pair, strict=True)] for pair in rows][-1]
     np.testing.assert_allclose(last, [model.predict(rows[-12:, i]) for i in range(2)], 1e-5, 1e-5)
 
 
-def test_a_backward_layer_on_the_input_leaves_nothing_to_stream(caplog):
+def test_an_opaque_layer_on_the_input_leaves_nothing_to_stream(caplog):
     draft = Draft(6, 4)
-    draft.recurrent("gru", 5, reverse=True)
-    model = Model(emit(draft.network()), "backward")
-    assert "backwards in time" in str(model.streaming) and not model.streaming.streamed
+    draft.opaque()
+    model = Model(emit(draft.network()), "opaque")
+    assert "Atan" in str(model.streaming) and not model.streaming.streamed
     assert not caplog.records
 
 
-@pytest.mark.parametrize(("make", "changed"), [(deeplob_like, -2), (attending, 4)], ids=["whole", "prefix"])
+@pytest.mark.parametrize(("make", "changed"), [(deeplob_like, -2), (walled, 3)], ids=["whole", "prefix"])
 def test_a_step_that_differs_from_the_model_is_refused_aloud(caplog, make, changed):
     network = make()
     onnx, layer = emit(network), network.layers[changed]
@@ -183,7 +194,7 @@ def test_real_models_on_real_ticks(real_data, name):
     path = real_data / "models" / f"{name}.onnx"
     features = pl.read_parquet(real_data / "models" / "xet_features.parquet").select(r"^f\d+$")
     model, rows = ticktrim.load(path), features.tail(500).to_numpy().astype(np.float32)
-    assert model.streaming.fallback is None and bool(model.streaming.windowed) == (name == "transformer")
+    assert model.streaming.fallback is None and not model.streaming.windowed
     signals = streamed(model.stream(), rows)
     np.testing.assert_allclose(signals, stock_signals(path.read_bytes(), model.signature, rows), 1e-5, 1e-5)
     networks.assert_timing_never_matters(model, rows, signals)

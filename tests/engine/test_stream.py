@@ -23,8 +23,9 @@ def model(request):
         return model_of(deeplob_like())
     draft = Draft(T, 8)
     if request.param == "prefix":
-        draft.conv(40, L.Span(5, before=4))
-    draft.recurrent("lstm", 4, reverse=True)
+        draft.conv(400, L.Span(5, before=4))
+        draft.conv(8)
+    draft.opaque()
     draft.conv(3, L.Span(T))
     found = Model(emit(draft.network()), request.param)
     assert bool(found.streaming.fallback) == (request.param == "window")

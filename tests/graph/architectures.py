@@ -216,6 +216,18 @@ TYPED = {
     "masked_attention": lambda: chain(Lambda(masked_attention, nn.Linear(F, 36)), last, head(12)),
     "fused_attention": lambda: chain(Lambda(fused_attention, nn.Linear(F, 36)), head(12)),
     "book": lambda: chain(book_features, nn.Flatten(), nn.Linear((T - 1) * F, 12), nn.ReLU(), head(12)),
+    "group_norm": lambda: chain(
+        turn, nn.Conv1d(F, 8, 3), residual(nn.GroupNorm(2, 8), nn.ReLU(), nn.Conv1d(8, 8, 1)), nn.Flatten(), head(80)
+    ),
+    "mixer": lambda: chain(
+        nn.Linear(F, 10),
+        residual(turn, nn.Linear(T, 14), nn.ReLU(), nn.Linear(14, T), turn),
+        lambda x: x.mean(1),
+        head(10),
+    ),
+    "steps_last": lambda: chain(
+        nn.Conv1d(F, 10, 3, padding=1), nn.ReLU(), nn.Conv1d(10, 3, 1), layout="batch,features,time"
+    ),
 }
 
 # Those with something that stays opaque, between layers that must not.
@@ -237,9 +249,6 @@ PARTLY_OPAQUE = {
         last,
         head(6),
     ),
-    "group_norm": lambda: chain(
-        turn, nn.Conv1d(F, 8, 3), residual(nn.GroupNorm(2, 8), nn.ReLU(), nn.Conv1d(8, 8, 1)), nn.Flatten(), head(80)
-    ),
     "replicate": lambda: chain(
         turn,
         nn.Conv1d(F, 10, 3, padding=1, padding_mode="replicate"),
@@ -248,12 +257,6 @@ PARTLY_OPAQUE = {
         turn,
         last,
         head(6),
-    ),
-    "mixer": lambda: chain(
-        nn.Linear(F, 10),
-        residual(turn, nn.Linear(T, 14), nn.ReLU(), nn.Linear(14, T), turn),
-        lambda x: x.mean(1),
-        head(10),
     ),
     "attention_pool": lambda: chain(
         steps(nn.LSTM(F, 10, batch_first=True)), Lambda(attention_pool, nn.Linear(10, 1)), head(10)
@@ -264,9 +267,6 @@ PARTLY_OPAQUE = {
         nn.TransformerEncoderLayer(16, 2, 24, batch_first=True),
         lambda x: x[:, 0],
         head(16),
-    ),
-    "steps_last": lambda: chain(
-        nn.Conv1d(F, 10, 3, padding=1), nn.ReLU(), nn.Conv1d(10, 3, 1), layout="batch,features,time"
     ),
 }
 

@@ -56,6 +56,8 @@ def apply(layer, x, *others):
             return np.concatenate([x, *others], axis=2)
         case kinds.Select():
             return x.reshape(len(x), -1)[:, layer.index]
+        case kinds.Rearrange():
+            return x.ravel()[layer.index]
         case kinds.Crop():
             return x[layer.start : layer.stop : layer.stride]
         case kinds.Recurrent():

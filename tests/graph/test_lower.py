@@ -78,12 +78,8 @@ def test_the_reference_models_are_typed_throughout(real_data, name):
         ("unknown", 20, "CumSum", 4),
         ("unknown", 11, "Sin", 4),
         ("choice", 20, "Where", 3),
-        ("group_norm", 13, "InstanceNormalization", 3),
         ("replicate", 20, "Pad", 3),
-        ("mixer", 20, "MatMul", 4),
-        ("attention_pool", 20, "Softmax", 3),
         ("class_token", 20, "Concat", 8),
-        ("steps_last", 20, "the output", 2),
     ],
 )
 def test_what_has_no_rule_is_opaque_and_leaves_the_rest_typed(name, opset, why, weighted):

@@ -19,7 +19,6 @@ from ticktrim.engine.window import WindowRunner
 from ticktrim.fidelity import fidelity
 from ticktrim.graph import layers as L
 from ticktrim.graph.agreement import agrees, probe_windows
-from ticktrim.graph.dependence import AllSteps, CopiedSteps, QueriedSteps, RunningSteps, SameStep, SlidingSteps
 from ticktrim.graph.execute import part
 from ticktrim.graph.network import Network
 
@@ -51,19 +50,11 @@ def windowed_layers(network: Network) -> dict[str, str]:
 
 def _why_windowed(layer: L.Layer, network: Network) -> str | None:
     """Why the layer could not stream even if its inputs did."""
-    match steps := layer.steps_read():
-        case SameStep() | SlidingSteps() | CopiedSteps():
-            return None
-        case RunningSteps():
-            if steps.reverse:
-                return "it runs backwards in time, so the new tick changes every step"
-            return "it is a float64 recurrent layer" if layer.name in network.doubles else None
-        case QueriedSteps():
-            return "attention mixes all steps of the window"
-        case AllSteps():
-            return layer.reason if isinstance(layer, L.Opaque) else "it reads all steps of the window"
-        case _:
-            assert_never(steps)
+    if isinstance(layer, L.Opaque):
+        return layer.reason
+    if isinstance(layer, L.Recurrent) and layer.name in network.doubles:
+        return "it is a float64 recurrent layer"
+    return None
 
 
 def _window_products(layer: L.Layer, network: Network) -> int:
@@ -79,7 +70,7 @@ def _window_products(layer: L.Layer, network: Network) -> int:
             return 2 * steps * keys * channels  # queries by keys, and scores by values
         case L.Pool() | L.Affine() | L.Activation() | L.Softmax() | L.Normalize() | L.Combine():
             return 0
-        case L.Cast() | L.Concat() | L.Select() | L.Crop():
+        case L.Cast() | L.Concat() | L.Select() | L.Rearrange() | L.Crop():
             return 0
         case L.Opaque():
             return 0  # its own are not known

@@ -1,6 +1,8 @@
 """Typed layers back to ONNX, in the forms that stock onnxruntime runs fastest on one window."""
 
+import math
 from collections.abc import Iterable
+from itertools import permutations
 from typing import assert_never
 
 import numpy as np
@@ -22,6 +24,7 @@ from ticktrim.graph.layers import (
     Normalize,
     Opaque,
     Pool,
+    Rearrange,
     Recurrent,
     Select,
     Softmax,
@@ -124,6 +127,8 @@ def emit_layers(
                     value = _affine(out, layer, out.as_floats(x))
             case Select():
                 value = _select(out, layer, x)
+            case Rearrange():
+                value = _rearrange(out, layer, out.as_floats(x))
             case Activation():
                 value = _activation(out, layer, x)
             case Pool():
@@ -241,6 +246,21 @@ def _select(out: Builder, layer: Select, x: Tensor) -> Tensor:
     if np.array_equal(picks, picks[0] + np.arange(len(picks))):
         return out.apply("Slice", x, [picks[0]], [picks[-1] + 1], [axis])
     return out.apply("Gather", x, picks.astype(np.int64), axis=axis)
+
+
+def _rearrange(out: Builder, layer: Rearrange, x: Tensor) -> Tensor:
+    """A Transpose if the axes only change places, and otherwise a Gather, which is many times slower."""
+    shape = layer.shape(x.shape)
+    picks = layer.index.ravel()
+    positions = np.arange(math.prod(x.shape)).reshape(x.shape)
+    for order in permutations(range(3)):
+        if np.array_equal(positions.transpose(order).ravel(), picks):
+            moved = out.arranged(x, ("n", *("swc"[axis] for axis in order)))
+            break
+    else:
+        moved = out.apply("Gather", out.arranged(x, ("n", "swc")), picks.astype(np.int64), axis=1)
+    rows = moved._replace(shape=shape, axes=ROWS)
+    return out.apply("Reshape", rows, np.array(out.dims(rows, ROWS)))
 
 
 def _pool(out: Builder, layer: Pool, x: Tensor) -> Tensor:

@@ -73,6 +73,8 @@ class Span(NamedTuple):
 
 _POINT = Span()
 
+HIDDEN = -1e9  # no attention score outweighs a mask this low
+
 
 @dataclass(frozen=True)
 class Int8:
@@ -308,9 +310,33 @@ class Select(BaseLayer):
         return CopiedChannels(self.index)
 
     def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
-        position, channel = np.divmod(self.index[:, writes], len(reads))
-        renumbered = np.cumsum(reads) - 1
-        return replace(self, index=position * reads.sum() + renumbered[channel])
+        return replace(self, index=_without_channels(self.index[:, writes], reads))
+
+
+@dataclass(frozen=True, eq=False)
+class Rearrange(BaseLayer):
+    """Moves numbers between time and the other axes, as a linear map or a normalisation over time needs."""
+
+    index: np.ndarray  # (steps, width, channels) of positions in the flattened input
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return Shape(*self.index.shape)
+
+    def steps_read(self) -> StepsRead:
+        return AllSteps()
+
+    def channel_ties(self) -> ChannelTies:
+        return CopiedChannels(self.index.reshape(-1, self.index.shape[2]))
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return replace(self, index=_without_channels(self.index[..., writes], reads))
+
+
+def _without_channels(index: np.ndarray, stays: np.ndarray) -> np.ndarray:
+    """Positions in a flattened value, as they become once it has only the channels that are True in `stays`."""
+    row, channel = np.divmod(index, len(stays))
+    renumbered = np.cumsum(stays) - 1
+    return row * stays.sum() + renumbered[channel]
 
 
 @dataclass(frozen=True, eq=False)
@@ -420,7 +446,7 @@ class Opaque(BaseLayer):
 # A closed set, so that a `match` over layers can end in `assert_never`.
 Layer = (
     Conv | Pool | Affine | Activation | Softmax | Normalize | Combine | Cast | Concat | Select | Crop | Recurrent
-    | Attention | Opaque
+    | Attention | Rearrange | Opaque
 )  # fmt: skip
 
 

@@ -117,7 +117,7 @@ def _signal(lowering: Lowering, ids: np.ndarray) -> str:
         steps, width, _ = elements.order(ids).shape
     except Unsupported:
         steps = width = 1
-    name = lowering.value(ids.reshape(steps, width, -1), "the output")
+    name = lowering.value(ids.reshape(steps, width, -1))
     return elements.add(Crop, (name,), 0, steps) if name == INPUT else name  # a network has at least one layer
 
 

@@ -4,6 +4,7 @@ A network that ends by taking its last step needs few of its late layers' steps:
 strided ones, and a last transformer block answers one query.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import gcd
 from typing import NamedTuple, assert_never
@@ -36,7 +37,7 @@ def trim(network: Network) -> Network:
         crop = Crop(f"{source}[{start}:{stop}:{stride}]", (source,), start, stop, stride)
         return layers.setdefault(crop.name, crop).name
 
-    for layer, makes, reads in _restrict_all(network):
+    for layer, makes, reads in _restrict_all(network, [network.output]):
         inputs = tuple(map(fetch, layer.inputs, reads))
         if isinstance(layer.steps_read(), CopiedSteps):  # `fetch` has made the copy
             held[layer.name] = inputs[0], makes
@@ -46,11 +47,16 @@ def trim(network: Network) -> Network:
     return network.with_layers(layers.values())
 
 
-def _restrict_all(network: Network) -> list[_Restricted]:
-    """Works back from the signal, cutting each layer down to what its readers want. In the network's order."""
-    wanted = {network.output: [range(network.shapes[network.output].steps)]}
+def steps_needed(network: Network, results: Sequence[str]) -> dict[str, range]:
+    """By layer, the steps that it must make for these values."""
+    return {layer.name: makes for layer, makes, _ in _restrict_all(network, results)}
+
+
+def _restrict_all(network: Network, results: Sequence[str]) -> list[_Restricted]:
+    """Works back from these values, cutting each layer down to what its readers want. In the network's order."""
+    wanted = {name: [range(network.shapes[name].steps)] for name in results}
     backwards = []
-    for layer in reversed(network.needed([network.output])):
+    for layer in reversed(network.needed(results)):
         restricted = _restrict(layer, _hull(wanted[layer.name]), network)
         backwards.append(restricted)
         for name, steps in zip(layer.inputs, restricted.reads, strict=True):

@@ -53,6 +53,7 @@ CASES = {
     "log softmax": (L.Softmax("y", X, log=True),),
     "normalize": (L.Normalize("y", X, 0.1),),
     "concat": (OTHER, L.Concat("y", ("other", INPUT))),
+    "rearrange": (L.Rearrange("y", X, np.arange(9 * 12).reshape(3, 3, 12).transpose(2, 0, 1)),),
     "crop": (L.Crop("y", X, 1, 8, 3),),
     "lstm": recurrent("lstm"),
     "reverse lstm": recurrent("lstm", reverse=True),

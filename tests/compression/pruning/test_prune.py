@@ -99,7 +99,7 @@ def test_any_architecture_prunes_to_a_model_that_onnxruntime_runs_and_refit_help
         return 1 - fidelity(zoo.reference(emit(pruner.prune(halved(pruner))), unseen), dense)
 
     refitted = loss(pruner)
-    if name in ("group_norm", "attention_pool"):  # every channel touches an opaque layer
+    if name == "attention_pool":  # its one score is tied to every channel
         assert not pruner.groups and refitted < 1e-6
         return
     monkeypatch.setattr(prune, "refit", lambda pruned, *_: pruned)

@@ -34,7 +34,7 @@ def trained_fields(layer: L.Layer) -> tuple[str, ...]:
             return ("weight", "recurrence", "bias", "recurrence_bias")
         case L.Pool() | L.Activation() | L.Softmax() | L.Normalize() | L.Combine() | L.Attention():
             return ()
-        case L.Concat() | L.Select() | L.Crop() | L.Cast() | L.Opaque():
+        case L.Concat() | L.Select() | L.Rearrange() | L.Crop() | L.Cast() | L.Opaque():
             return ()
         case _:
             assert_never(layer)
@@ -220,6 +220,8 @@ def _forward(layer: L.Layer, w: Weights, *inputs: Tensor) -> Tensor:
             return torch.cat(inputs, dim=-1)
         case L.Select():
             return x.flatten(2).index_select(2, w["index"].flatten()).unflatten(2, layer.index.shape)
+        case L.Rearrange():
+            return x.flatten(1).index_select(1, w["index"].flatten()).unflatten(1, layer.index.shape)
         case L.Crop():
             return x[:, layer.start : layer.stop : layer.stride]
         case L.Recurrent():

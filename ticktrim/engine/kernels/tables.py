@@ -70,6 +70,7 @@ class Kernel(IntEnum):
     GATHER = 6  # chosen channels of one segment
     QUANTIZE = 7  # first, as uint8
     CAST = 8  # first, from float64 to float32
+    ATTEND = 9  # attention, for a block of queries
 
 
 # An op's `variant` is a position in its kernel's list.
@@ -140,7 +141,7 @@ OP = _record(
     "segments",  # offset of an entry for each segment: a JOIN_TARGET, or else the int64 number of its weights
     "weights",
     "weight_rows",
-    "scales",  # offset of an int8 product's float32 for each channel, or of a static quantizer's GRID
+    "scales",  # offset of an int8 product's float32 for each channel, of a static quantizer's GRID, or of ATTENTION
     "epilogue_count",
     "epilogue",  # offset of EPILOGUE[epilogue_count]
 )
@@ -150,6 +151,10 @@ OPERAND = _record("i4", "block", "offset", "depth", "size", "lag")
 EPILOGUE = _record("i4", "function", "parameters")
 JOIN_TARGET = _record("i8", "offset", "size")
 GRID = _record("f4", "scale", "zero")
+# An attention op's settings. `mask_stride` leads to the next group of queries' mask, and is 0 if all share one.
+ATTENTION = np.dtype(
+    [("heads", "i4"), ("queries", "i4"), ("keys", "i4"), ("key_size", "i4"), ("mask_stride", "i4"), ("scale", "f4")]
+)
 NONZERO = np.dtype([("value", "f4"), ("weight_row", "u4")])
 # The start of a quantized row. Its bytes follow, and stand for (byte − zero) × scale.
 QUANTIZED = np.dtype([("scale", "f4"), ("zero", "i4")])
@@ -157,7 +162,7 @@ QUANTIZED = np.dtype([("scale", "f4"), ("zero", "i4")])
 
 def fingerprint() -> int:
     """A hash of this module's constants, records and enums. A program runs only on a step that has the same."""
-    definitions = {
+    definitions: dict[str, object] = {
         name: list(value) if isinstance(value, EnumType) else value
         for name, value in globals().items()
         if isinstance(value, int | tuple | np.dtype | EnumType) and not name.startswith("_")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ticktrim.engine.kernels.cpu import CACHE_BYTES, FETCHED_BYTES_PER_NS, PRODUCTS_PER_NS, TILE_ROWS
-from ticktrim.engine.kernels.tables import Kernel
+from ticktrim.engine.kernels.tables import Kernel, ceil_div
 from ticktrim.engine.planner.placement import Batch
 
 _SERIES_NS = 10  # to find a series' rows and call its kernel
@@ -38,8 +38,9 @@ def _series_ns(batch: Batch) -> float:
 
 def least_levels(batches: Sequence[Batch]) -> int:
     """The fewest levels worth a pass: enough to fill a tile's rows, if any product has that many series."""
-    fills_tiles = any(len(batch.series) >= TILE_ROWS and batch.series[0].products for batch in batches)
-    return TILE_ROWS if fills_tiles else 1
+    tiled = [batch.series for batch in batches if len(batch.series) >= TILE_ROWS and batch.series[0].products]
+    rows_per_level = [len(each) // len({series.slack for series in each}) for each in tiled]
+    return ceil_div(TILE_ROWS, min(rows_per_level, default=TILE_ROWS))
 
 
 def prefetch_size(answer_weight_bytes: int, working_bytes: int, tick_ns: int) -> int:

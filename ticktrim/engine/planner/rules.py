@@ -9,6 +9,8 @@ import numpy as np
 
 from ticktrim.engine.kernels.tables import ACCUMULATIONS, Kernel, whole_vectors
 from ticktrim.engine.planner import products
+from ticktrim.engine.planner.attention import Operands, attention, staged
+from ticktrim.engine.planner.rearranging import Rearranged, old_and_new, rearrange
 from ticktrim.engine.planner.series import Column, Op, Series, SeriesSet, constant, padded
 from ticktrim.graph.layers import (
     Activation,
@@ -24,11 +26,13 @@ from ticktrim.graph.layers import (
     Normalize,
     Opaque,
     Pool,
+    Rearrange,
     Recurrent,
     Select,
     Softmax,
 )
 from ticktrim.graph.network import INPUT, Network
+from ticktrim.graph.trim import steps_needed
 
 
 class Derivation:
@@ -44,6 +48,9 @@ class Derivation:
         self._reader_counts = Counter([*wanted, *(name for layer in layers for name in layer.inputs)])
         self._writers: dict[str, Op] = {}  # the op that writes a value, where an epilogue can be added to it
         self._after_relu: set[str] = set()  # the values that hold many zeros
+        self._steps_needed = steps_needed(network, wanted)
+        attended = [name for layer in layers if isinstance(layer, Attention) for name in layer.inputs]
+        self._before_attention = {layer.name for layer in network.needed(attended)}
         self._order = 0  # the position of the layer at hand
 
         tick_size = self._pitch(INPUT)
@@ -67,9 +74,13 @@ class Derivation:
                 if source in self._after_relu:
                     self._after_relu.add(layer.name)
                 return [x[step] for step in layer.steps_read().steps]
+            case Conv() if parts := self._over_time(layer):
+                return self._accumulate(layer.name, "add", *parts)
             case Conv():
                 return self._conv(layer)
-            case Recurrent(reverse=False):
+            case Recurrent(reverse=True):  # it starts from the new tick, so only its input's products are done ahead
+                return products.recurrent(self._known, self._order, layer, x[::-1])[::-1]
+            case Recurrent():
                 return products.recurrent(self._known, self._order, layer, x)
             case Pool():
                 return self._pool(layer)
@@ -91,7 +102,14 @@ class Derivation:
                 return self._select(layer)
             case Cast():
                 return self._step_by_step(self._new_op(layer.name, Kernel.CAST), x)
-            case Recurrent() | Attention() | Opaque():
+            case Attention():
+                queries, keys, values = (self._columns[name] for name in layer.inputs)
+                operands = Operands(queries, keys, values, self._network.shapes[source].channels)
+                gather = self._new_gather(layer.name)
+                return attention(self._known, gather, layer, operands, self._steps_needed[layer.name])
+            case Rearrange():
+                return rearrange(self._known, self._new_gather(layer.name), self._rearranged(layer))
+            case Opaque():
                 raise ValueError(f"{layer.name} needs the whole window, and has no rule for a single tick")
             case _:
                 assert_never(layer)
@@ -123,15 +141,25 @@ class Derivation:
         rounded = product(replace(layer, int8=Int8(), bias=np.zeros_like(layer.bias)), clipped, is_sparse=False)
         return self._accumulate(layer.name, "add", rounded, product(in_float, excess, is_sparse=True))
 
+    def _rearranged(self, layer: Rearrange) -> Rearranged:
+        return Rearranged(self._columns[layer.inputs[0]], self._network.shapes[layer.inputs[0]], layer.index)
+
+    def _over_time(self, layer: Conv) -> list[list[Column]] | None:
+        source = self._network.by_name.get(layer.inputs[0])
+        if not isinstance(source, Rearrange):
+            return None
+        return old_and_new(self._known, self._new_op(layer.name, Kernel.ACCUMULATE), layer, self._rearranged(source))
+
     def _affine(self, layer: Affine) -> list[Column]:
         if layer.per_channel:
             return self._as_epilogue(layer, "affine", [layer.scale[0, 0], layer.shift[0, 0]])
         x = self._columns[layer.inputs[0]]
         dtype = self.dtype(layer.name)
-        if (layer.scale != 1).any():
-            x = self._accumulate(layer.name, "mul", x, [constant(step.astype(dtype)) for step in layer.scale])
-        if (layer.shift != 0).any():
-            x = self._accumulate(layer.name, "add", x, [constant(step.astype(dtype)) for step in layer.shift])
+        has_positions = len(layer.scale) > 1 or len(layer.shift) > 1
+        lags = staged(x) if has_positions and layer.name in self._before_attention else None
+        for how, table, neutral in (("mul", layer.scale, 1), ("add", layer.shift, 0)):
+            if (table != neutral).any():
+                x = self._accumulate(layer.name, how, x, [constant(step.astype(dtype)) for step in table], lags=lags)
         return x
 
     def _concat(self, layer: Concat) -> list[Column]:
@@ -146,8 +174,7 @@ class Derivation:
         source = layer.inputs[0]
         position, channel = np.divmod(layer.index, self._network.shapes[source].channels)
         offsets = position * self._pitch(source) + channel * self.dtype(source).itemsize
-        from_column_start = np.zeros((len(layer.index), 1), int)
-        op = self._new_op(layer.name, Kernel.GATHER, sources=from_column_start)
+        op = self._new_gather(layer.name)
         return self._step_by_step(op, [constant(offsets.astype(np.int32))], self._columns[source])
 
     def _pool(self, layer: Pool) -> list[Column]:
@@ -203,15 +230,26 @@ class Derivation:
         series.size = steps * width * row_size
         return series
 
-    def _accumulate(self, name: str, how: str, *operands: Sequence[Column]) -> list[Column]:
-        return self._step_by_step(self._new_op(name, Kernel.ACCUMULATE, variant=ACCUMULATIONS.index(how)), *operands)
+    def _accumulate(
+        self, name: str, how: str, *operands: Sequence[Column], lags: Sequence[int] | None = None
+    ) -> list[Column]:
+        op = self._new_op(name, Kernel.ACCUMULATE, variant=ACCUMULATIONS.index(how))
+        return self._step_by_step(op, *operands, lags=lags)
 
-    def _step_by_step(self, op: Op, *operands: Sequence[Column]) -> list[Column]:
-        """The op on the same step of each operand. An operand with a single step meets every step."""
+    def _step_by_step(self, op: Op, *operands: Sequence[Column], lags: Sequence[int] | None = None) -> list[Column]:
+        """The op on the same step of each operand. An operand with a single step meets every step.
+
+        Each step is computed at its place in `lags`, or else as soon as it can be.
+        """
         steps = max(map(len, operands))
         taps = tuple(range(len(operands) - 1))
         repeated = [list(columns) * (steps // len(columns)) for columns in operands]
-        return [self._known.column(op, columns, taps) for columns in zip(*repeated, strict=True)]
+        by_step = zip(*repeated, strict=True)
+        return [self._known.column(op, each, taps, lags[step] if lags else None) for step, each in enumerate(by_step)]
+
+    def _new_gather(self, name: str) -> Op:
+        """An op that writes the value of this name from offsets that count from the start of one column."""
+        return self._new_op(name, Kernel.GATHER, sources=np.zeros((self._network.shapes[name].width, 1), int))
 
     def _new_op(self, name: str, kernel: Kernel, **settings: Any) -> Op:
         """An op that writes the value of this name."""

@@ -39,6 +39,7 @@ class Op:
     weights: np.ndarray | None = None
     weight_rows: int = 0
     scales: np.ndarray | None = None
+    unweighted_products: int = 0  # in one column, multiplications of one operand by another
     is_splittable: bool = False  # its result for some taps may stand as the first operand for the others
     epilogue: list[tuple[str, np.ndarray]] = field(default_factory=list)  # functions, with their parameters
 
@@ -74,9 +75,12 @@ class Series:
 
     @property
     def products(self) -> int:
-        """The multiplications by weights in one column."""
-        has_weights = self.op is not None and self.op.weights is not None
-        return self.op.products_per_tap * len(self.taps) if self.op and has_weights else 0
+        """The multiplications in one column's matrix products."""
+        if self.op is None:
+            return 0
+        if self.op.weights is None:
+            return self.op.unweighted_products
+        return self.op.products_per_tap * len(self.taps)
 
 
 def padded(rows: np.ndarray) -> np.ndarray:

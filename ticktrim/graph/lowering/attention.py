@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ticktrim.graph.layers import Attention
+from ticktrim.graph.layers import HIDDEN, Attention
 from ticktrim.graph.lowering import dense, elementwise
 from ticktrim.graph.lowering.element_map import OTHER_WINDOW, Unsupported
 from ticktrim.graph.lowering.node_context import NodeContext, Partial, Result, Rule
-
-_HIDDEN = -1e9  # no score outweighs a mask this low
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def where(context: NodeContext) -> Result:
         condition = context.partial(0)
         if isinstance(condition, _NotANumber) and condition.view is scores.view and position == 2:
             return scores  # no score is NaN: `_attend` refuses a mask that hides a whole row
-        if not scores.normalized and (context.constant(other) <= _HIDDEN).all():
+        if not scores.normalized and (context.constant(other) <= HIDDEN).all():
             visible = context.constant(0) == (position == 1)
             return _masked(scores, context.shape, np.where(visible, 0, -np.inf))
     if context.varies(0) or not (context.varies(1) and context.varies(2)):
@@ -217,8 +215,8 @@ def _attend(context: NodeContext, scores: AttentionScores, value: np.ndarray) ->
         raise Unsupported("its attention scores are rearranged")
     own = np.flatnonzero(value[:, 0, 0] != OTHER_WINDOW)
     masks = scores.mask[own]
-    scales = np.unique(scores.scale[own][masks > _HIDDEN])
-    hides_a_row = masks.max(axis=2).min() <= _HIDDEN
+    scales = np.unique(scores.scale[own][masks > HIDDEN])
+    hides_a_row = masks.max(axis=2).min() <= HIDDEN
     if (masks != masks[0]).any() or hides_a_row or len(scales) > 1:
         raise Unsupported("its attention mask differs between heads, hides a whole row or reweights the scores")
     if context.example(1).dtype != np.float32:

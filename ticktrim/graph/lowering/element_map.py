@@ -1,9 +1,9 @@
 """The layers made so far, with an id for every number that they compute.
 
 An ONNX value is a *view*: an array of its own shape that holds those ids. Reshape, Transpose, Slice and their
-kind run on the ids and make no layer. Only when an operator computes does the view turn into a Crop, Select
-or Concat, and only if the numbers are not already in place. With a fixed batch above 1, views follow the first
-window and hold `OTHER_WINDOW` for the others.
+kind run on the ids and make no layer. Only when an operator computes does the view turn into a Crop, Select,
+Concat or Rearrange, and only if the numbers are not already in place. With a fixed batch above 1, views follow the
+first window and hold `OTHER_WINDOW` for the others.
 
 A *grid* is a view in the layers' own layout, (steps, width, channels). An *order* has that shape too, but holds
 positions in a flattened view: `view.ravel()[order]` is a grid.
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ticktrim.graph.layers import Concat, Crop, Layer, Select, Shape
+from ticktrim.graph.layers import Concat, Crop, Layer, Rearrange, Select, Shape
 from ticktrim.graph.network import INPUT, is_double
 
 OTHER_WINDOW = -1
@@ -108,6 +108,20 @@ class ElementMap:
         _, width, channels = grid.shape
         return self._select(joined, original_order + channels * np.arange(width)[:, None])
 
+    def rearranged(self, grid: np.ndarray) -> str:
+        """As `value`, for a grid that mixes time with another axis."""
+        if (grid == OTHER_WINDOW).any():
+            raise Unsupported("it mixes the windows of a batch")
+        try:
+            name, view = self.consolidate(grid)
+        except Unsupported:  # lay the values that it reads end to end
+            names = [self.names[number] for number in np.unique(self.locate(grid).source)]
+            ids = [self.ids(each).reshape(1, 1, -1) for each in names]
+            flat = tuple(self._rearrange(each, whole) for each, whole in zip(names, ids, strict=True))
+            name = flat[0] if len(flat) == 1 else self._add_once(Concat, flat)
+            view = self._starts[name] + np.searchsorted(np.concatenate(ids, axis=None), grid)
+        return self._rearrange(name, view)
+
     def order(self, *views: np.ndarray) -> np.ndarray:
         """The order in which the views' numbers need least moving.
 
@@ -192,6 +206,9 @@ class ElementMap:
     def _select(self, name: str, index: np.ndarray) -> str:
         unchanged = index.shape == self.shapes[name][1:] and (index.ravel() == np.arange(index.size)).all()
         return name if unchanged else self._add_once(Select, (name,), index)
+
+    def _rearrange(self, name: str, grid: np.ndarray) -> str:
+        return self._add_once(Rearrange, (name,), grid - self._starts[name])
 
     def _add_once(self, kind: type[Layer], inputs: tuple[str, ...], *fields: Any) -> str:
         """As `add`, but gives the earlier layer if the very same one was added this way before."""

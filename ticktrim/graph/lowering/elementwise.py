@@ -68,7 +68,7 @@ def over_channels(context: NodeContext, view: np.ndarray, size: int, kind: type[
     """A layer whose channels are the view's last `size` numbers."""
     rows = view.reshape(-1, size)
     order = context.elements.row_order(rows)
-    name = context.elements.add(kind, (context.elements.value(rows[order]),), *fields)
+    name = context.elements.add(kind, (context.value(rows[order]),), *fields)
     return context.elements.view(name, order[..., None] * size + np.arange(size), view.shape)
 
 
@@ -187,6 +187,15 @@ def layer_normalization(context: NodeContext) -> np.ndarray:
     return affine(context, normalized, context.constant(1), context.constant(2, 0))
 
 
+def instance_normalization(context: NodeContext) -> np.ndarray:
+    """Each channel over all its steps. Exporters also write GroupNorm so, between two Reshapes."""
+    view = context.view(0, channel_axis=1)
+    epsilon = context.attributes.get("epsilon", _EPSILON)
+    normalized = over_channels(context, view, math.prod(view.shape[2:]), Normalize, epsilon)
+    gain, bias = (context.constant(position).reshape(-1, *[1] * (view.ndim - 2)) for position in (1, 2))
+    return affine(context, normalized, gain, bias)
+
+
 def softmax(context: NodeContext) -> np.ndarray:
     log = context.operator == "LogSoftmax"
     if context.opset < SOFTMAX_ONE_AXIS_OPSET:
@@ -218,6 +227,7 @@ RULES: dict[str, Rule] = {
     "Gelu": gelu,
     "HardSigmoid": hard_sigmoid,
     "HardSwish": _gated(hard_sigmoid),
+    "InstanceNormalization": instance_normalization,
     "LayerNormalization": layer_normalization,
     "LeakyRelu": _plain("leaky_relu", _LEAKY_RELU_ALPHA),
     "Mish": _gated(lambda context: activate(context, activate(context, context.view(), "softplus"), "tanh")),

@@ -38,12 +38,12 @@ class Lowering:
             self.views[name] = opaque.enclosing(self.elements, self.trace, name, self.views, self.reasons, channel_axis)
         return self.views[name]
 
-    def value(self, grid: np.ndarray, reader: str) -> str:
-        """As `ElementMap.value`, through an opaque layer if need be, so that the reader still becomes a typed layer."""
+    def value(self, grid: np.ndarray) -> str:
+        """As `ElementMap.value`, also where the grid mixes time with another axis."""
         try:
             return self.elements.value(grid)
         except Unsupported:
-            return opaque.rearranging(self.elements, self.trace, grid, f"{reader} reads the steps out of order")
+            return self.elements.rearranged(grid)
 
 
 class NodeContext:
@@ -100,7 +100,7 @@ class NodeContext:
         return self.lowering.partials.get(self.node.input[position])
 
     def value(self, grid: np.ndarray) -> str:
-        return self.lowering.value(grid, self.operator)
+        return self.lowering.value(grid)
 
     def label(self, name: str, stem: str | None = None) -> str:
         """Notes what to call a layer: its old name if ticktrim wrote this model, or else `stem` and a number."""

@@ -90,14 +90,6 @@ class _Wrapper:
         return name if dtype == own else self.elements.add(Cast, (name,))
 
 
-def rearranging(elements: ElementMap, trace: Trace, grid: np.ndarray, reason: str) -> str:
-    """A value that holds a grid of ids which no Crop, Select or Concat can make."""
-    wrapper = _Wrapper(elements, {"": max(OPSET, opsets(trace)[""])})
-    result = wrapper.fetch(grid[None])
-    dtype = np.dtype(np.float64 if elements.doubles.intersection(wrapper.inputs) else np.float32)
-    return wrapper.finish(result, Shape(*grid.shape), dtype, reason)
-
-
 def enclosing(
     elements: ElementMap,
     trace: Trace,

@@ -1,0 +1,76 @@
+"""The rule for numbers that move between time and the other axes."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ticktrim.engine.kernels.tables import Kernel, whole_vectors
+from ticktrim.engine.planner import products
+from ticktrim.engine.planner.series import Column, Op, SeriesSet, constant
+from ticktrim.graph.layers import Conv, Shape, Span
+
+
+class Rearranged(NamedTuple):
+    """Some numbers of a value, in a new order."""
+
+    columns: list[Column]
+    shape: Shape  # of that value
+    positions: np.ndarray  # (steps, width, channels), in the flattened value
+
+
+def rearrange(known: SeriesSet, gather: Op, source: Rearranged) -> list[Column]:
+    """The columns in the new order, which `gather` writes.
+
+    The steps that a column reads are first joined into one block, as soon as the newest of them exists.
+    """
+    x, shape, index = source
+    itemsize = 8 if gather.is_float64 else 4
+    row_size = shape.channels * itemsize
+    per_step = shape.width * shape.channels
+    # Equal ops and constants must be the same objects, for columns that are computed alike to be one series.
+    joins: dict[int, Op] = {}
+    tables: dict[bytes, Column] = {}
+    columns = []
+    for positions in index:
+        step, within_step = np.divmod(positions, per_step)
+        steps, nth_step = np.unique(step, return_inverse=True)
+        place, channel = np.divmod(within_step, shape.channels)
+        count = len(steps)
+        if count not in joins:
+            targets = np.stack([np.arange(count) * row_size, np.full(count, row_size)], axis=1)
+            pitch = count * row_size
+            joins[count] = Op(Kernel.JOIN, gather.layer, shape.width, shape.channels, pitch, join_targets=targets)
+        parts = [x[each] for each in steps]
+        block = known.column(joins[count], [parts[-1], *parts], tuple(range(count)))  # (width, steps, channels)
+        offsets = ((place * count + nth_step.reshape(step.shape)) * row_size + channel * itemsize).astype(np.int32)
+        table = tables.setdefault(offsets.tobytes(), constant(offsets))
+        columns.append(known.column(gather, [table, block], taps=(0,)))
+    return columns
+
+
+def old_and_new(known: SeriesSet, product: Op, layer: Conv, source: Rearranged) -> list[list[Column]] | None:
+    """A dense layer over time as two parts that add up to it: Σ w[k]·x[t − k] for k > 0, and w[0]·x[t].
+
+    Only the second waits for the tick. `product` has the layer's shape. None if there are not two such parts.
+    """
+    x, shape, index = source
+    if layer.depthwise or layer.int8 or (layer.time, layer.across) != (Span(), Span()):
+        return None
+    lags = np.array([column.lag for column in x])[index // (shape.width * shape.channels)]
+    is_new = (lags == 0).any(axis=(0, 1))  # for each channel
+    if is_new.all() or not is_new.any():
+        return None
+    parts = []
+    for channels, bias in ((~is_new, layer.bias), (is_new, np.zeros_like(layer.bias))):
+        picked = index[..., channels]
+        part = replace(layer, weight=layer.weight[:, :, channels], bias=bias)
+        columns = rearrange(known, _gather_like(product, picked.shape[2]), Rearranged(x, shape, picked))
+        parts.append(products.conv(known, replace(product, epilogue=[]), part, columns, Shape(*picked.shape), False))
+    return parts
+
+
+def _gather_like(op: Op, channels: int) -> Op:
+    pitch = whole_vectors(channels * (8 if op.is_float64 else 4))
+    from_column_start = np.zeros((op.positions, 1), int)
+    return replace(op, kernel=Kernel.GATHER, channels=channels, pitch=pitch, sources=from_column_start, epilogue=[])

@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from ticktrim.bundle.manifest import FORMAT_VERSION, Header, Manifest
+from ticktrim.bundle.validation import faults
 from ticktrim.errors import InputError
 
 MANIFEST = "manifest.json"
@@ -54,6 +55,13 @@ def read_bundle(path: Path) -> Bundle:
     needed = {MODEL, CALIBRATION, CURVES, *(rung.file for rung in (manifest.dense, *manifest.ladder))}
     if not needed <= files.keys() or not 0 <= manifest.chosen < len(manifest.ladder):
         raise InputError(f"{path}: {MANIFEST} names a model that the bundle lacks: rerun compress")
+    if manifest.model.file != MODEL:
+        raise InputError(
+            f"{path}: {MANIFEST} chooses {manifest.model.file}, which is not {MODEL}: restore it, "
+            "and use `ticktrim pin` to serve another rung"
+        )
+    if fault := next(faults(manifest, files), None):
+        raise InputError(f"{path}: {MANIFEST} makes no sense ({fault}): restore it or rerun compress")
     return Bundle(Path(os.path.abspath(path)).name, manifest, files)
 
 

@@ -1,12 +1,13 @@
 """What a compression run found: the pipeline fills these, and the command line and the report read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from ticktrim.bundle.manifest import Latency, Manifest, Precision
+from ticktrim.compression.report.realised import Realised
 
 Kind = Literal["filters", "neurons", "units", "heads", "history", "weights"]
 
@@ -60,6 +61,7 @@ class Outcome:
     signals: np.ndarray  # the chosen model's, on the same windows
     bundle: Path
     labels: np.ndarray | None = None  # (test windows,): 0 down, 1 flat, 2 up, -1 unknown
+    realised: Realised = field(default_factory=Realised)  # targets and trades, for the same windows
     recorded: Latency | None = None  # the chosen model with ticks spaced as in the data
     finetuned: bool = False  # False where it was refitted only
     notes: tuple[str, ...] = ()  # what was left alone and why, a sentence each

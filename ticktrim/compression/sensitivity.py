@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from ticktrim.classes import class_order
 from ticktrim.compression.outcome import Curve, Point
 from ticktrim.compression.pruning.calibration import PartialForward, weight_layers
 from ticktrim.compression.pruning.criteria import zero_smallest
@@ -55,14 +56,12 @@ class FidelityScorer:
         return execute(network, self._forward.values, [network.output])[0].reshape(self.signals.shape)
 
     def _accuracy(self, found: np.ndarray) -> float | None:
-        """None unless some labels are known and the signal has a column for each class."""
-        if self._labels is None:
+        """None unless some labels are known and the signal's columns are their classes."""
+        order = class_order(self._dense.signature.meaning.outputs, found.shape[-1]) if found.ndim == 2 else None
+        if self._labels is None or order is None or not 0 <= self._labels.max() < len(order.columns):
             return None
         known = self._labels >= 0
-        is_classifier = found.ndim == 2 and found.shape[1] > max(1, self._labels.max())
-        if not is_classifier or not known.any():
-            return None
-        return float(np.mean(found.argmax(axis=1)[known] == self._labels[known]))
+        return float(np.mean(order.arranged(found).argmax(axis=1)[known] == self._labels[known]))
 
 
 def allocation_curves(pruner: Pruner, windows: np.ndarray, history: bool = True) -> tuple[Curve, ...]:

@@ -9,9 +9,13 @@ from ticktrim.bundle.manifest import Latency, Manifest, Rung
 
 
 def usable_rungs(manifest: Manifest) -> list[Rung]:
-    """The chosen model, then the faster ones. The slower ones are for `pin`: the engineer chose against them."""
+    """The chosen model, then the faster ones. The slower ones are for `pin`: the engineer chose against them.
+
+    A bundle of release 0.1.0 may hold a rung that was below the floor on the test rows.
+    """
     faster = manifest.ladder[manifest.chosen + 1 :]
-    return [manifest.model, *(rung for rung in faster if rung.fidelity >= manifest.min_fidelity)]
+    floor = manifest.min_fidelity
+    return [manifest.model, *(rung for rung in faster if min(rung.fidelity, rung.test_fidelity) >= floor)]
 
 
 def with_clipped_tails(manifest: Manifest) -> Manifest:

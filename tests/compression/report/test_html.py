@@ -127,6 +127,13 @@ def test_the_recommendation_names_what_fell_short(changes, recommendation, reaso
     assert reason in page.text
 
 
+def test_a_class_order_that_is_unknown_or_looks_reversed_is_said_to_be(html):
+    assert "that order is assumed" in Page(html).text and "reversed" not in Page(html).text
+    page = Page(render(outcome(labels=2 - outcome().labels)))
+    assert page.sections["recommendation"] == "look"
+    assert "looks reversed" in page.text and "FI-2010" in page.text
+
+
 def test_names_stay_text():
     plain = outcome()
     signature = replace(plain.manifest.signature, meaning=Meaning(outputs=(MARKUP, "b", "c")))

@@ -4,6 +4,7 @@ from scipy.special import softmax
 from scipy.stats import spearmanr
 
 from ticktrim.compression.report.quality import assess
+from ticktrim.compression.report.realised import Realised, Trades
 
 DOWN, FLAT, UP = np.array([[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.8]])
 
@@ -114,3 +115,53 @@ def test_outputs_with_other_names_are_not_taken_for_classes():
 @pytest.mark.parametrize("labels", [np.full(7, -1), np.ones(7, int)])
 def test_labels_that_say_nothing_give_no_scores(labels):
     assert assess(*market(7)[:2], labels).scores == ()
+
+
+@pytest.mark.parametrize("names", [("up", "stationary", "down"), ("p_flat", "p_up", "p_down")])
+def test_named_outputs_score_the_same_in_any_order(names):
+    signals, dense, labels = market(1000)
+    columns = [2, 1, 0] if names[0] == "up" else [1, 2, 0]
+    shuffled = assess(signals[:, columns], dense[:, columns], labels, outputs=names)
+    plain = assess(signals, dense, labels, outputs=("down", "flat", "up"))
+    assert (shuffled.scores, shuffled.confusion, shuffled.flips) == (plain.scores, plain.confusion, plain.flips)
+    assert not shuffled.looks_reversed and not shuffled.is_order_assumed
+
+
+def test_a_perfect_model_in_fi_2010_s_order_is_perfect_if_named_and_looks_reversed_if_not():
+    labels = np.random.default_rng(0).integers(3, size=1000)
+    up_first = np.array([UP, FLAT, DOWN])[labels]
+    named = assess(up_first, up_first, labels, outputs=("up", "flat", "down"))
+    assert [score.dense.value for score in named.scores] == pytest.approx([1, 1])
+    unnamed = assess(up_first, up_first, labels)
+    assert unnamed.is_order_assumed and unnamed.looks_reversed
+
+
+def test_probabilities_of_unknown_classes_are_not_scored_by_position():
+    signals, dense, labels = market(1000)
+    quality = assess(softmax(signals, 1), softmax(dense, 1), labels, outputs=("a", "b", "c"))
+    assert quality.scores == () and quality.class_names == ("a", "b", "c")
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6])
+def test_a_regression_s_scores_match_their_definitions_in_any_unit(unit):
+    random = np.random.default_rng(0)
+    dense = unit * random.normal(size=2000)
+    targets = dense + unit * random.normal(size=2000)
+    signals = 0.5 * dense + unit * 0.3 * random.normal(size=2000)
+    targets[::9] = np.nan
+    x, y = signals[np.isfinite(targets)], targets[np.isfinite(targets)]
+    scores = assess(signals[:, None], dense[:, None], realised=Realised(targets, is_own_target=True)).scores
+    assert {score.name: score.compressed.value for score in scores} == pytest.approx(
+        {"IC": np.corrcoef(x, y)[0, 1], "Rank IC": spearmanr(x, y).statistic, "R²": 1 - np.mean((x - y) ** 2) / y.var()}
+    )
+    in_other_units = assess(signals[:, None], dense[:, None], realised=Realised(targets))
+    assert [score.name for score in in_other_units.scores] == ["IC", "Rank IC"]
+
+
+def test_each_model_trades_its_own_strongest_signals_in_their_direction():
+    dense, signals = np.full((2, 40, 1), -0.01)
+    dense[[3, 7], 0] = 5, -5
+    signals[[3, 9], 0] = 5, 5
+    long_bp = np.arange(40.0)
+    trading = assess(signals, dense, realised=Realised(trades=Trades(10, long_bp, -long_bp - 2))).trading
+    assert (trading.dense.value, trading.compressed.value) == ((3 - 9) / 2, (3 + 9) / 2)

@@ -28,6 +28,7 @@ def render(outcome: Outcome) -> str:
         outcome.labels,
         window=manifest.signature.window,
         outputs=manifest.signature.meaning.outputs,
+        realised=outcome.realised,
     )
     checks = checks_of(outcome, measured)
     figures = {
@@ -42,7 +43,6 @@ def render(outcome: Outcome) -> str:
         outcome=outcome,
         manifest=manifest,
         quality=measured,
-        class_names=_class_names(outcome, len(measured.confusion)),
         checks=checks,
         recommendation=recommendation(checks),
         charts={name: Markup(charts.svg(figure)) for name, figure in figures.items()},  # matplotlib escapes
@@ -77,12 +77,24 @@ def checks_of(outcome: Outcome, measured: quality.Quality) -> list[Check]:
     if weakest is not model:
         where = f"on the test rows for rung {manifest.ladder.index(weakest)}, which the server may step down to"
         checks.append(fidelity_check(weakest.test_fidelity, where))
-    for score in measured.scores:
+    checks += _class_order_checks(measured)
+    for score in (*measured.scores, *filter(None, [measured.trading])):
         worse = score.compressed.value < score.dense.low
         finding = f"{'below' if worse else 'not below'} the dense model's {quality.CONFIDENCE:.0%} interval"
         values = f"{score.compressed.value:.3f} against {score.dense.value:.3f}"
         checks.append(Check(not worse, f"{score.name} is {values}: {finding}."))
     return checks
+
+
+def _class_order_checks(measured: quality.Quality) -> list[Check]:
+    remedy = "Name the outputs in the model's metadata."
+    assumed = f"The outputs have no names, so their order is assumed to be {', '.join(measured.class_names)}."
+    if measured.looks_reversed:
+        finding = "The dense model's up goes with the market's down, so the order looks reversed"
+        if measured.is_order_assumed:
+            return [Check(False, f"{assumed} {finding}, as in models trained on FI-2010's own labels. {remedy}")]
+        return [Check(False, f"{finding}: check the outputs' names and the labels.")]
+    return []
 
 
 def recommendation(checks: list[Check]) -> str:
@@ -91,11 +103,3 @@ def recommendation(checks: list[Check]) -> str:
     if any(check.required for check in failed):
         return "hold"
     return "look" if failed else "ship"
-
-
-def _class_names(outcome: Outcome, classes: int) -> tuple[str, ...]:
-    names = quality.meaningful_names(outcome.manifest.signature.meaning.outputs)
-    if len(names) == classes:
-        return names
-    numbers = tuple(map(str, range(classes)))
-    return quality.CLASSES.get(classes, numbers)

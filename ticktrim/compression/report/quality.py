@@ -1,16 +1,18 @@
 """What an average hides: whether a compressed model would make the same trades as the dense one.
 
-Three outputs are read as down, flat and up, two as down and up, and one as a predicted move. A model with an
+Two or three outputs are matched to down, flat and up by their names, and one is a predicted move. A model with an
 output per tick is judged by its newest tick, the one that is traded on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
-from scipy.stats import rankdata
 
+from ticktrim import regression
+from ticktrim.classes import ClassOrder, class_order, meaningful_names
+from ticktrim.compression.report.realised import Realised, Trades
 from ticktrim.f1 import macro_f1
 from ticktrim.fidelity import fidelity, signal_variance
 
@@ -18,10 +20,11 @@ STRONGEST_SHARE = 0.05  # of the signals: those that a strategy is likeliest to 
 STRETCHES = 20  # consecutive parts of the test windows, each scored alone
 RESAMPLES = 2000  # of the bootstrap
 CONFIDENCE = 0.95
-CLASSES = {2: ("down", "up"), 3: ("down", "flat", "up")}
+RANK_CORRELATION = "Rank correlation"
+_MOST_CLASSES = 3
+_NOTHING_REALISED = Realised()
 _LEAST_BLOCKS = 20  # for the bootstrap to draw from
 _PROBABILITY_TOLERANCE = 0.02  # outputs that sum to 1 within this are probabilities
-_LEAST_VARIANCE = 1e-12  # keeps a constant's correlation finite
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,11 @@ class Quality:
     flips: int | None  # windows that one model calls up and the other down
     strongest_kept: float  # the share of the dense model's strongest signals that stay so, the same way up
     confusion: tuple[tuple[int, ...], ...]  # counts by dense class, then compressed class; () without classes
-    scores: tuple[LabelScore, ...]  # () without labels
+    class_names: tuple[str, ...]  # of the confusion's rows
+    is_order_assumed: bool  # whether unnamed outputs were taken for down to up
+    looks_reversed: bool  # whether the dense model's up clearly goes with the market's down
+    scores: tuple[LabelScore, ...]  # () without labels or targets
+    trading: LabelScore | None  # net basis points a trade, on a book
     block: int  # the bootstrap's block length, in windows
 
     @property
@@ -71,7 +78,8 @@ class _Interpretation:
     strength: np.ndarray  # how strong each signal is
     side: np.ndarray  # which way it points
     move: np.ndarray | None = None  # higher is more up
-    classes: np.ndarray | None = None
+    classes: np.ndarray | None = None  # numbered as labels are, if there is a `move`
+    prediction: np.ndarray | None = None  # a single output, as it is
 
 
 def assess(
@@ -81,6 +89,7 @@ def assess(
     *,
     window: int = 1,
     outputs: tuple[str, ...] = (),
+    realised: Realised = _NOTHING_REALISED,
 ) -> Quality:
     """Compares signals on windows in time order. Labels are 0 down, 1 flat, 2 up, and -1 where unknown.
 
@@ -91,8 +100,9 @@ def assess(
     pairs = zip(np.array_split(signals, parts), np.array_split(dense, parts), strict=True)
     reference = _newest(dense, window)
     names = meaningful_names(outputs)
-    compressed = _interpret(_newest(signals, window), reference, names)
-    original = _interpret(reference, reference, names)
+    order = class_order(outputs, reference.shape[1])
+    compressed = _interpret(_newest(signals, window), reference, names, order)
+    original = _interpret(reference, reference, names, order)
     agreement = None
     flips = None
     confusion: tuple[tuple[int, ...], ...] = ()
@@ -104,6 +114,13 @@ def assess(
         confusion = tuple(map(tuple, table.tolist()))
         flips = int(table[0, -1] + table[-1, 0]) if original.move is not None else None
     block = _block_length(len(dense), window)
+    pair = (original, compressed)
+    if realised.targets is not None and original.prediction is not None:
+        scores = _target_scores(pair, realised.targets, realised.is_own_target, block)
+    elif labels is not None:
+        scores = _label_scores(pair, labels, len(confusion), block)
+    else:
+        scores = ()
     return Quality(
         windows=len(dense),
         output_kind=original.kind,
@@ -113,38 +130,49 @@ def assess(
         flips=flips,
         strongest_kept=_strongest_kept(compressed, original),
         confusion=confusion,
-        scores=() if labels is None else _scores(compressed, original, labels, len(confusion), block),
+        class_names=_class_names(names, order, len(confusion)),
+        is_order_assumed=order is not None and not order.is_named,
+        looks_reversed=_looks_reversed(original, labels, realised.targets, block),
+        scores=scores,
+        trading=_trading_score(pair, realised.trades, block) if realised.trades else None,
         block=block,
     )
 
 
-def meaningful_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """The outputs' names, or none where they only count, as `signal_0`, `signal_1` and so on do."""
-    return () if all(name.endswith(f"_{index}") for index, name in enumerate(names)) else names
+def _class_names(names: tuple[str, ...], order: ClassOrder | None, count: int) -> tuple[str, ...]:
+    if order:
+        return order.classes
+    if len(names) == count:
+        return names
+    return ("down", "up") if count == 2 else tuple(map(str, range(count)))
 
 
 def _newest(signals: np.ndarray, window: int) -> np.ndarray:
     """The signals as (windows, outputs). Where there is an output per tick, only the newest tick's is kept."""
     time_axes = [axis for axis in range(1, signals.ndim) if signals.shape[axis] == window]
-    is_per_tick = time_axes and window > max(CLASSES)  # a shorter axis could hold the classes
+    is_per_tick = time_axes and window > _MOST_CLASSES  # a shorter axis could hold the classes
     newest = signals.take(-1, axis=time_axes[0]) if is_per_tick else signals
     return newest.reshape(len(signals), -1).astype(np.float64)
 
 
-def _interpret(signals: np.ndarray, dense: np.ndarray, names: tuple[str, ...]) -> _Interpretation:
+def _interpret(
+    signals: np.ndarray, dense: np.ndarray, names: tuple[str, ...], order: ClassOrder | None
+) -> _Interpretation:
     """The dense signals decide what kind of output this is, so that both models are read alike."""
     outputs = dense.shape[1]
     bounded = dense.min() >= 0 and dense.max() <= 1
     if outputs == 1:
-        kind = "the probability of up" if bounded else "a predicted move"
-        move = signals[:, 0] - 0.5 if bounded else signals[:, 0]
-        return _Interpretation(kind, np.abs(move), np.sign(move), move, (move > 0).astype(np.intp))
+        is_probability = bounded and names not in ((regression.RETURN_BP,), (regression.TARGET,))
+        kind = "the probability of up" if is_probability else "a predicted move"
+        move = signals[:, 0] - 0.5 if is_probability else signals[:, 0]
+        return _Interpretation(kind, np.abs(move), np.sign(move), move, (move > 0).astype(np.intp), signals[:, 0])
     probabilities = bounded and np.allclose(dense.sum(1), 1, atol=_PROBABILITY_TOLERANCE)
-    if outputs in CLASSES and names in ((), CLASSES[outputs]):
-        kind = f"{'probabilities' if probabilities else 'logits'} of {', '.join(CLASSES[outputs])}"
-        odds = signals if probabilities else softmax(signals, axis=1)
+    if order:
+        in_model_order = [order.classes[position] for position in np.argsort(order.columns)]
+        kind = f"{'probabilities' if probabilities else 'logits'} of {', '.join(in_model_order)}"
+        odds = order.arranged(signals if probabilities else softmax(signals, axis=1))
         move = odds[:, -1] - odds[:, 0]
-        return _Interpretation(kind, np.abs(move), np.sign(move), move, signals.argmax(1))
+        return _Interpretation(kind, np.abs(move), np.sign(move), move, odds.argmax(1))
     if probabilities:
         return _Interpretation("class probabilities", signals.max(1), signals.argmax(1), classes=signals.argmax(1))
     centred = signals - dense.mean(0)
@@ -153,10 +181,14 @@ def _interpret(signals: np.ndarray, dense: np.ndarray, names: tuple[str, ...]) -
     return _Interpretation("regression values", np.linalg.norm(centred, axis=1), side)
 
 
+def _strongest(strength: np.ndarray) -> np.ndarray:
+    """The positions of the strongest signals."""
+    return np.argsort(-strength, kind="stable")[: max(1, round(STRONGEST_SHARE * len(strength)))]
+
+
 def _strongest_kept(compressed: _Interpretation, original: _Interpretation) -> float:
-    count = max(1, round(STRONGEST_SHARE * len(original.strength)))
-    strongest = np.argsort(-original.strength, kind="stable")[:count]
-    threshold = np.sort(compressed.strength)[-count]
+    strongest = _strongest(original.strength)
+    threshold = compressed.strength[_strongest(compressed.strength)].min()
     kept = (compressed.strength[strongest] >= threshold) & (compressed.side[strongest] == original.side[strongest])
     return float(kept.mean())
 
@@ -167,24 +199,61 @@ def _block_length(windows: int, window: int) -> int:
     return max(1, min(wanted, windows // _LEAST_BLOCKS))
 
 
-def _scores(
-    compressed: _Interpretation, original: _Interpretation, labels: np.ndarray, classes: int, block: int
+def _label_scores(
+    pair: Sequence[_Interpretation], labels: np.ndarray, classes: int, block: int
 ) -> tuple[LabelScore, ...]:
+    """There are none for classes whose meaning is unknown: their positions say nothing about the labels."""
     known = labels >= 0
     labels = labels[known].astype(np.intp)
-    if len(np.unique(labels)) < 2:
+    moves = [each.move[known] for each in pair if each.move is not None]
+    if len(np.unique(labels)) < 2 or not moves:
         return ()
     scores = []
-    if compressed.classes is not None and original.classes is not None and labels.max() < classes:
+    if labels.max() < classes:
         one_hot = np.eye(classes**2)  # each window counts in one cell of the confusion matrix
-        cells = [one_hot[labels * classes + each[known]] for each in (original.classes, compressed.classes)]
+        cells = [one_hot[labels * classes + each.classes[known]] for each in pair if each.classes is not None]
         scores.append(_bootstrap("Macro F1", macro_f1, cells, block))
-    if compressed.move is not None and original.move is not None:
-        y = rankdata(labels) / len(labels)
-        ranks = (rankdata(each[known]) / len(labels) for each in (original.move, compressed.move))
-        moments = [np.column_stack([np.ones_like(x), x, y, x * x, y * y, x * y]) for x in ranks]
-        scores.append(_bootstrap("Rank correlation", _correlation, moments, block))
-    return tuple(scores)
+    moments = [regression.rank_moments(move, labels) for move in moves]
+    return (*scores, _bootstrap(RANK_CORRELATION, regression.correlation, moments, block))
+
+
+def _target_scores(
+    pair: Sequence[_Interpretation], targets: np.ndarray, is_own_target: bool, block: int
+) -> tuple[LabelScore, ...]:
+    known = np.isfinite(targets)
+    if len(np.unique(targets[known])) < 2:
+        return ()
+    predictions = [each.prediction[known] for each in pair if each.prediction is not None]
+    return tuple(
+        _bootstrap(name, measure, [terms(predicted, targets[known]) for predicted in predictions], block)
+        for name, (terms, measure) in regression.MEASURES.items()
+        if is_own_target or measure is not regression.r_squared
+    )
+
+
+def _looks_reversed(dense: _Interpretation, labels: np.ndarray | None, targets: np.ndarray | None, block: int) -> bool:
+    """Whether the dense model's rank correlation with what happened is below 0 by more than chance."""
+    happened = targets if labels is None else np.where(labels >= 0, labels, np.nan)
+    if happened is None or dense.move is None or len(np.unique(happened[np.isfinite(happened)])) < 2:
+        return False
+    known = np.isfinite(happened)
+    moments = regression.rank_moments(dense.move[known], happened[known])
+    return _bootstrap(RANK_CORRELATION, regression.correlation, [moments, moments], block).dense.high < 0
+
+
+def _trading_score(pair: Sequence[_Interpretation], trades: Trades, block: int) -> LabelScore | None:
+    """Each model trades its own strongest signals, in their direction."""
+    known = np.isfinite(trades.long_bp)
+    moves = [each.move[known] for each in pair if each.move is not None]
+    if not moves or not known.any():
+        return None
+    terms = []
+    for move in moves:
+        traded = np.zeros(len(move))
+        traded[_strongest(np.abs(move))] = 1
+        profit_bp = np.where(move > 0, trades.long_bp[known], trades.short_bp[known])
+        terms.append(np.column_stack([traded, traded * profit_bp]))
+    return _bootstrap("Net bp a trade", lambda sums: sums[:, 1] / sums[:, 0].clip(min=1), terms, block)
 
 
 def _bootstrap(
@@ -205,9 +274,3 @@ def _bootstrap(
         for values in (dense, compressed, compressed - dense)
     )
     return LabelScore(name, *estimates)
-
-
-def _correlation(sums: np.ndarray) -> np.ndarray:
-    """Pearson's, from the sums of 1, x, y, x², y² and xy. A constant has none."""
-    x, y, xx, yy, xy = (sums[:, 1:] / sums[:, :1]).T
-    return (xy - x * y) / np.sqrt(((xx - x * x) * (yy - y * y)).clip(min=_LEAST_VARIANCE))

@@ -1,5 +1,6 @@
 """One table of cases for sequence numbers and trading breaks, put to everything that follows those rules."""
 
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -19,19 +20,21 @@ from ticktrim.wire import signals_pb2 as pb
 BREAK_S = 4.1  # as a float times 1e9, this is just under LONGEST: every copy must round it alike
 LONGEST = 4_100_000_000
 T0 = 1_700_000_000 * 10**9
-WINDOW = 6  # longer than any case
+WINDOW = 6
 
 # What a tick does to its symbol's window.
 ENTERS = "enters"
-ENTERS_AFTER_GAP = "enters after a gap"
+ENTERS_AFTER_GAP = "enters a window that has a gap"
 RESTARTS = "restarts"
 REFUSED = "is refused"
+HELD = "is refused, and enters once the restart is sure"
 
 
 class Tick(NamedTuple):
     effect: str
     sequence: int = 0  # 0 is not numbered
     time_ns: int = 0  # 0 is no time
+    value: int | None = None  # by default, its place in the case, from 1
 
 
 def timed(*ticks):
@@ -40,6 +43,19 @@ def timed(*ticks):
 
 def numbered(*ticks):
     return [Tick(effect, sequence) for effect, sequence in ticks]
+
+
+def counting(effect, first, last):
+    return [Tick(effect, sequence) for sequence in range(first, last + 1)]
+
+
+def resent(first, last):
+    """Duplicates of ticks that were numbered by their place."""
+    return [Tick(REFUSED, sequence, value=sequence) for sequence in range(first, last + 1)]
+
+
+def valued(ticks):
+    return [(tick.value or place, tick) for place, tick in enumerate(ticks, 1)]
 
 
 # A file can say these too: every tick has a time, and none has a number.
@@ -61,7 +77,26 @@ CASES = {
     "numbers start anywhere": numbered((ENTERS, 70), (ENTERS, 71)),
     "a repeat": numbered((ENTERS, 1), (REFUSED, 1), (ENTERS, 2)),
     "an older number": numbered((ENTERS, 5), (REFUSED, 3), (REFUSED, 4), (ENTERS, 6)),
-    "a gap": numbered((ENTERS, 1), (ENTERS_AFTER_GAP, 3), (REFUSED, 2), (ENTERS, 4)),
+    "a gap": numbered((ENTERS, 1), (ENTERS_AFTER_GAP, 3), (REFUSED, 2), (ENTERS_AFTER_GAP, 4)),
+    "a gap leaves the window": [Tick(ENTERS, 1), *counting(ENTERS_AFTER_GAP, 3, 7), Tick(ENTERS, 8)],
+    "a feed restarts": [Tick(ENTERS, 500), *counting(HELD, 1, 5), Tick(RESTARTS, 6), Tick(ENTERS, 7)],
+    "a restart overtakes the old numbers": [*counting(ENTERS, 1, 3), *counting(HELD, 1, 3), Tick(RESTARTS, 4)],
+    "a restart with a duplicate of its own": [
+        Tick(ENTERS, 500),
+        *counting(HELD, 1, 3),
+        Tick(REFUSED, 2, value=3),
+        *counting(HELD, 4, 5),
+        Tick(RESTARTS, 6),
+    ],
+    "a restart that is not sure yet": [Tick(ENTERS, 500), *counting(REFUSED, 1, 5)],
+    "duplicates catch up": [*counting(ENTERS, 1, 4), *resent(2, 4), Tick(ENTERS, 5)],
+    "a whole window of duplicates": [*counting(ENTERS, 1, 8), *resent(3, 8), Tick(ENTERS, 9)],
+    "older times show a long run to be duplicates": [
+        *(Tick(ENTERS, n, T0 + n) for n in range(1, 10)),
+        *(Tick(REFUSED, n, T0 + n, n) for n in range(1, 10)),
+        Tick(ENTERS, 10, T0 + 10),
+    ],
+    "duplicates between good ticks": [tick for n in range(20, 28) for tick in (Tick(ENTERS, n), Tick(REFUSED, n - 10))],
     "numbers begin late": numbered((ENTERS, 0), (ENTERS, 9), (REFUSED, 9)),
     "no number after a number": numbered((ENTERS, 1), (REFUSED, 0), (ENTERS, 2)),
     "the highest number": numbered((ENTERS, 2**64 - 2), (ENTERS, 2**64 - 1), (REFUSED, 1)),
@@ -76,14 +111,15 @@ SYMBOLS = {"": False, "A": True, "x" * 128: True, "x" * 129: False, "é" * 64: T
 
 
 def window_after(ticks):
-    """The values that the window should hold. The tick at place i has the value i + 1."""
+    """The values that the window should hold."""
     window = []
-    for value, tick in enumerate(ticks, 1):
+    held = []
+    for value, tick in valued(ticks):
         if tick.effect == RESTARTS:
-            window.clear()
+            window, held = held, []
         if tick.effect != REFUSED:
-            window.append(value)
-    return window
+            (held if tick.effect == HELD else window).append(value)
+    return window[-WINDOW:]
 
 
 @pytest.fixture(scope="module")
@@ -120,11 +156,13 @@ def test_the_server(channel, name):
         stream.ask(symbol="A", action=pb.ACTION_PRIME, floats=[0] * WINDOW)
         replies = [
             stream.ask(symbol="A", floats=[value], sequence=tick.sequence, event_time_ns=tick.time_ns)
-            for value, tick in enumerate(ticks, 1)
+            for value, tick in valued(ticks)
         ]
-    assert [effect_of(reply) for reply in replies] == [tick.effect for tick in ticks]
+    assert [effect_of(reply) for reply in replies] == [
+        REFUSED if tick.effect == HELD else tick.effect for tick in ticks
+    ]
     newest = [reply for reply in replies if reply.status != pb.STATUS_REFUSED][-1]
-    if any(tick.effect == RESTARTS for tick in ticks):
+    if any(tick.effect == RESTARTS for tick in ticks) and len(window_after(ticks)) < WINDOW:
         assert newest.status == pb.STATUS_WARMING_UP
     else:
         assert [value for value in newest.signal if value] == window_after(ticks)
@@ -140,7 +178,7 @@ def test_the_window_that_a_client_gives_the_next_replica(channel, name, answered
         row = np.full(1, value, np.float32)
         log.unsent.append(log.request(pb.ACTION_PUSH, "A", row, tick.sequence, tick.time_ns, 0, deadline_s))
 
-    for value, tick in enumerate(ticks, 1):
+    for value, tick in valued(ticks):
         queue(value, tick, deadline_s=0)
     if answered:
         with Conversation(channel) as stream:
@@ -157,6 +195,26 @@ def test_the_window_that_a_client_gives_the_next_replica(channel, name, answered
     newest = [tick for tick in ticks if tick.effect != REFUSED][-1]
     assert (refill.action, refill.floats) == (pb.ACTION_PRIME, window_after(ticks))
     assert (refill.sequence, refill.event_time_ns) == (newest.sequence, newest.time_ns)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_failover_before_every_tick_changes_no_reply(channel, name):
+    def replies(fail_over):
+        log, found = RequestLog(describe(channel)), []
+        with ExitStack() as streams:
+            for value, tick in valued(CASES[name]):
+                if fail_over or not found:
+                    log.stream_lost()
+                    stream = streams.enter_context(Conversation(channel))
+                request = log.request(pb.ACTION_PUSH, "A", np.float32([value]), tick.sequence, tick.time_ns, 0, 0)
+                log.unsent.append(request)
+                log.flush(stream.send)
+                while log.in_flight:
+                    log.receive(next(stream.call).SerializeToString())
+                found.append((request.reply.status, request.reply.signal, request.reply.gap, request.reply.restarted))
+        return found
+
+    assert replies(fail_over=True) == replies(fail_over=False)
 
 
 @pytest.mark.parametrize("name", RECORDABLE)

@@ -4,9 +4,14 @@ The server, the client's copy of each window and the file readers all follow the
 would differ after a failover, or between a backtest and live trading.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 SYMBOL_BYTES = 128
+# For a model that states none. Quiet markets pause for up to a minute or so; halts, lunch breaks and nights last
+# five minutes or more.
+BREAK_S = 240.0
 NO_BREAK_NS = 2**63 - 1  # no pause is longer than this
 
 
@@ -42,3 +47,61 @@ def is_break(before_ns: Any, after_ns: Any, longest_pause_ns: int) -> Any:
 def is_live_break(before_ns: int, after_ns: int, longest_pause_ns: int) -> bool:
     """Whether a tick from a client restarts its window. That takes a time on both ticks."""
     return before_ns != 0 and after_ns != 0 and is_break(before_ns, after_ns, longest_pause_ns)
+
+
+class HeldTick(NamedTuple):
+    """A tick whose number did not rise: a duplicate, or one of the first of a feed that has restarted its numbers."""
+
+    row: bytes
+    sequence: int
+    event_time_ns: int
+
+
+def hold_or_restart(
+    held: list[HeldTick],
+    tick: HeldTick,
+    newest: int,
+    newest_time_ns: int,
+    window_rows: Callable[[], Sequence[bytes]],
+    window: int,
+    longest_pause_ns: int,
+) -> bool:
+    """Whether the feed has restarted its numbers, so that its window is now the `held` ticks and this one.
+
+    Put to it each tick that is a repeat, and each that comes while any are held. `newest` is the number of the
+    window's newest tick. A repeat that restarts nothing must not enter the window: it is added to `held`.
+
+    Only what follows a repeat tells a restart from a duplicate. A restarted feed counts on from it, and either
+    fills a window or overtakes the old numbers, with rows that are not the window's own.
+    """
+
+    def repeats_the_window(ticks: list[HeldTick]) -> bool:
+        pairs = zip(reversed(ticks), reversed(window_rows()), strict=False)
+        return ticks[-1].sequence == newest and all(each.row == row for each, row in pairs)
+
+    if not is_repeat(newest, tick.sequence):
+        overtakes = len(held) > 1 and held[-1].sequence == newest
+        if overtakes and not repeats_the_window(held):
+            return True
+        held.clear()
+        return False
+
+    if tick.sequence == 0 or any(tick[:2] == each[:2] for each in held):  # unnumbered, or the new run's own duplicate
+        return False
+    if held and (
+        tick.sequence <= held[-1].sequence
+        or is_live_break(held[-1].event_time_ns, tick.event_time_ns, longest_pause_ns)
+    ):
+        held.clear()
+    is_resent = 0 < newest_time_ns - tick.event_time_ns <= longest_pause_ns and tick.event_time_ns != 0
+    if len(held) >= window - 1 and not is_resent and not repeats_the_window([*held, tick]):
+        return True
+    held.append(tick)
+    del held[:-window]
+    return False
+
+
+def rows_after_gap(sequences: Sequence[int]) -> int | None:
+    """How many of these ticks came after the last gap between them, if there is one."""
+    after = [len(sequences) - at for at, pair in enumerate(pairwise(sequences), 1) if is_gap(*pair)]
+    return after[-1] if after else None

@@ -18,7 +18,7 @@ groups:
       - alert: TicktrimBudgetBreached
         expr: |
           max without (alert) (ticktrim_control_alert{alert="over_budget"}) == 1
-          or (
+          or max without (calls) (
             histogram_quantile(0.99, rate(ticktrim_tick_latency_seconds_bucket[1m])) > ticktrim_budget_seconds
             and rate(ticktrim_tick_latency_seconds_count[1m]) >= 100
           )
@@ -31,7 +31,7 @@ groups:
         expr: |
           rate(ticktrim_loop_busy_seconds_total[1m]) > 0.9
           or histogram_quantile(0.99, rate(ticktrim_loop_lag_seconds_bucket[1m]))
-            - histogram_quantile(0.99, rate(ticktrim_tick_latency_seconds_bucket[1m])) > 0.0015
+            - histogram_quantile(0.99, sum without (calls) (rate(ticktrim_tick_latency_seconds_bucket[1m]))) > 0.0015
           or max without (alert) (ticktrim_control_alert{alert="overloaded"}) == 1
         for: 30s
         labels: {severity: page}
@@ -40,7 +40,7 @@ groups:
       - alert: TicktrimTicksLate
         expr: |
           histogram_quantile(0.99, rate(ticktrim_tick_age_seconds_bucket[1m]))
-            - histogram_quantile(0.99, rate(ticktrim_tick_latency_seconds_bucket[1m])) > 0.003
+            - histogram_quantile(0.99, sum without (calls) (rate(ticktrim_tick_latency_seconds_bucket[1m]))) > 0.003
         for: 90s
         labels: {severity: page}
         annotations: {summary: Ticks reach the server over 3 ms after they were sent.}
@@ -75,7 +75,17 @@ groups:
         expr: rate(ticktrim_flags_total{flag="out_of_range"}[5m]) > ignoring (flag) 0.01 * rate(ticktrim_ticks_total[5m])
         for: 2m
         labels: {severity: warning}
-        annotations: {summary: Over 1% of ticks lie far outside the calibration ranges.}
+        annotations: {summary: Over 1% of signals read values far outside the calibration ranges.}
+
+      - alert: TicktrimGaps
+        expr: increase(ticktrim_flags_total{flag="gap"}[5m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: Signals came from windows with ticks missing.}
+
+      - alert: TicktrimSignalsStale
+        expr: rate(ticktrim_flags_total{flag="stale"}[1m]) > ignoring (flag) 0.01 * rate(ticktrim_ticks_total[1m])
+        labels: {severity: page}
+        annotations: {summary: Over 1% of replies are stale.}
 
       - alert: TicktrimDeployRefused
         expr: ticktrim_control_alert{alert=~"bundle_refused|pin_refused"} == 1

@@ -27,24 +27,28 @@ tests:
           - exp_labels: {instance: ill, severity: warning}
             exp_annotations: {summary: "No tick has arrived for five minutes."}
 
-  - name: 2% of ticks over the budget breach it, and 0.5% or a quiet market do not
+  - name: 2% of ticks over the budget breach it, and 0.5%, a quiet market or the other kind of call do not
     interval: 15s
     input_series:
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="0.0001"}', values: 0+9800x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="0.001"}', values: 0+10000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="+Inf"}', values: 0+10000x60}
-      - {series: 'ticktrim_tick_latency_seconds_count{instance="ill"}', values: 0+10000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="0.0001"}', values: 0+9950x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="0.001"}', values: 0+10000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="+Inf"}', values: 0+10000x60}
-      - {series: 'ticktrim_tick_latency_seconds_count{instance="well"}', values: 0+10000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="quiet", le="0.0001"}', values: 0+0x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="quiet", le="0.001"}', values: 0+15x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="quiet", le="+Inf"}', values: 0+15x60}
-      - {series: 'ticktrim_tick_latency_seconds_count{instance="quiet"}', values: 0+15x60}
-      - {series: 'ticktrim_budget_seconds{instance="ill"}', values: 0.0001x60}
-      - {series: 'ticktrim_budget_seconds{instance="well"}', values: 0.0001x60}
-      - {series: 'ticktrim_budget_seconds{instance="quiet"}', values: 0.0001x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="ill", le="0.0001"}', values: 0+9800x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="ill", le="0.001"}', values: 0+10000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="ill", le="+Inf"}', values: 0+10000x60}
+      - {series: 'ticktrim_tick_latency_seconds_count{calls="stream", instance="ill"}', values: 0+10000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="well", le="0.0001"}', values: 0+9950x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="well", le="0.001"}', values: 0+10000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="well", le="+Inf"}', values: 0+10000x60}
+      - {series: 'ticktrim_tick_latency_seconds_count{calls="stream", instance="well"}', values: 0+10000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="quiet", le="0.0001"}', values: 0+0x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="quiet", le="0.001"}', values: 0+15x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="quiet", le="+Inf"}', values: 0+15x60}
+      - {series: 'ticktrim_tick_latency_seconds_count{calls="stream", instance="quiet"}', values: 0+15x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="window", instance="well", le="0.0001"}', values: 0+0x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="window", instance="well", le="0.001"}', values: 0+9000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="window", instance="well", le="+Inf"}', values: 0+9000x60}
+      - {series: 'ticktrim_tick_latency_seconds_count{calls="window", instance="well"}', values: 0+9000x60}
+      - {series: 'ticktrim_budget_seconds{calls="stream", instance="ill"}', values: 0.0001x60}
+      - {series: 'ticktrim_budget_seconds{calls="stream", instance="well"}', values: 0.0001x60}
+      - {series: 'ticktrim_budget_seconds{calls="stream", instance="quiet"}', values: 0.0001x60}
     alert_rule_test:
       - alertname: TicktrimBudgetBreached
         eval_time: 10m
@@ -88,12 +92,12 @@ tests:
       - {series: 'ticktrim_loop_lag_seconds_bucket{instance="slow-model", le="0.001"}', values: 0+960x60}
       - {series: 'ticktrim_loop_lag_seconds_bucket{instance="slow-model", le="0.006"}', values: 0+1000x60}
       - {series: 'ticktrim_loop_lag_seconds_bucket{instance="slow-model", le="+Inf"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="0.0002"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="+Inf"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="0.0002"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="+Inf"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="slow-model", le="0.005"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="slow-model", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="ill", le="0.0002"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="ill", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="well", le="0.0002"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="well", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="slow-model", le="0.005"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="slow-model", le="+Inf"}', values: 0+1000x60}
     alert_rule_test:
       - alertname: TicktrimOverloaded
         eval_time: 10m
@@ -125,12 +129,12 @@ tests:
       - {series: 'ticktrim_tick_age_seconds_bucket{instance="slow-model", le="0.001"}', values: 0+950x60}
       - {series: 'ticktrim_tick_age_seconds_bucket{instance="slow-model", le="0.006"}', values: 0+1000x60}
       - {series: 'ticktrim_tick_age_seconds_bucket{instance="slow-model", le="+Inf"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="0.0002"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="ill", le="+Inf"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="0.0002"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="well", le="+Inf"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="slow-model", le="0.005"}', values: 0+1000x60}
-      - {series: 'ticktrim_tick_latency_seconds_bucket{instance="slow-model", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="ill", le="0.0002"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="ill", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="well", le="0.0002"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="well", le="+Inf"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="slow-model", le="0.005"}', values: 0+1000x60}
+      - {series: 'ticktrim_tick_latency_seconds_bucket{calls="stream", instance="slow-model", le="+Inf"}', values: 0+1000x60}
     alert_rule_test:
       - alertname: TicktrimTicksLate
         eval_time: 10m
@@ -226,7 +230,33 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {instance: ill, severity: warning}
-            exp_annotations: {summary: "Over 1% of ticks lie far outside the calibration ranges."}
+            exp_annotations: {summary: "Over 1% of signals read values far outside the calibration ranges."}
+
+  - name: one gap
+    interval: 15s
+    input_series:
+      - {series: 'ticktrim_flags_total{instance="ill", flag="gap"}', values: 0x35 49x20}
+      - {series: 'ticktrim_flags_total{instance="well", flag="gap"}', values: 49x60}
+    alert_rule_test:
+      - alertname: TicktrimGaps
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: warning, flag: gap}
+            exp_annotations: {summary: "Signals came from windows with ticks missing."}
+
+  - name: a host's rare stalls page nobody
+    interval: 15s
+    input_series:
+      - {series: 'ticktrim_flags_total{instance="ill", flag="stale"}', values: 0+50x60}
+      - {series: 'ticktrim_flags_total{instance="well", flag="stale"}', values: 0+1x60}
+      - {series: 'ticktrim_ticks_total{instance="ill"}', values: 0+1000x60}
+      - {series: 'ticktrim_ticks_total{instance="well"}', values: 0+1000x60}
+    alert_rule_test:
+      - alertname: TicktrimSignalsStale
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: page}
+            exp_annotations: {summary: "Over 1% of replies are stale."}
 
   - name: a slow copy is not a refused deployment
     interval: 15s

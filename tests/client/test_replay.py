@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 
 from testkit.harness import wait_until
-from tests.client.tiny import BREAK_S, ROWS, T, assert_same, expected, frozen, kill
+from tests.client.tiny import BREAK_S, MODEL, ROWS, T, assert_same, expected, frozen, kill
 from ticktrim import InputError
+from ticktrim.bundle.manifest import version_of
 from ticktrim.client.replay import replay
 
 RUNS = [("A", 0, 50), ("A", 50, 53), ("A", 53, 100), ("B", 100, 180)]
@@ -110,6 +111,7 @@ def test_the_command_matches_columns_by_name_honours_breaks_and_saves_signals(se
     assert (summary["ticks"], summary["signals"]) == (60, 2 * (30 - T + 1))
     saved = pl.read_csv(tmp_path / "out.csv").select("signal_down", "signal_flat", "signal_up").to_numpy()
     assert_same(saved, by_run([("", 0, 30), ("", 30, 60)]))
+    assert pl.read_csv(tmp_path / "out.csv")["version"].to_list()[T - 2 : T] == [None, version_of(MODEL)]
     assert "round trip" in run("--timing", "recorded", "--speed", "1000").stdout
     refused = run("--save", tmp_path / "in.parquet")
     assert refused.returncode == 2 and "name a new" in refused.stderr

@@ -23,8 +23,10 @@ class Server:
         tick = pb.Tick.FromString(message)
         rows, sequence, time_ns = self.symbols.get(tick.symbol, ([], 0, 0))
         pushed = tick.action == pb.ACTION_PUSH
-        if not np.isfinite(tick.floats).all() or (pushed and 0 < sequence >= tick.sequence):
+        if not np.isfinite(tick.floats).all():
             return pb.Reply(status=pb.STATUS_REFUSED).SerializeToString()
+        if pushed and 0 < sequence >= tick.sequence:
+            return pb.Reply(status=pb.STATUS_REFUSED, error=pb.Error(reason="sequence")).SerializeToString()
         restarted = bool(pushed and time_ns and tick.event_time_ns and abs(tick.event_time_ns - time_ns) > 1e9)
         rows = [*(rows if pushed and not restarted else []), *tick.floats][-MODEL.window :]
         if tick.action == pb.ACTION_RESET:
@@ -38,7 +40,7 @@ requests = st.tuples(
     st.sampled_from(["push"] * 6 + list(ACTIONS)),
     st.sampled_from("AAB"),
     st.sampled_from([0.0] * 7 + [np.nan]),
-    st.sampled_from([0, 0, 0, 0, 1, 2, 3]),
+    st.sampled_from([0, 0, 0, 0, 1]),  # no restart of the numbers: the tick rules' own tests put those to a server
     st.sampled_from([0, 1, 1, 1, 2 * 10**9]),
 )
 

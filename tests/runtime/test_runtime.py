@@ -12,9 +12,11 @@ from testkit.models import FEATURES, WINDOW, lstm
 from testkit.talk import expected, random_rows, same
 from ticktrim.bundle.manifest import version_of
 from ticktrim.errors import InputError
+from ticktrim.flags import GAP, OUT_OF_RANGE, gap_lasts, lasting
 from ticktrim.runtime.limits import Limits, Refusal
 from ticktrim.runtime.runtime import Runtime, warmed
-from ticktrim.runtime.symbol import OUT_OF_RANGE
+from ticktrim.runtime.sequences import Connection
+from ticktrim.runtime.swap import HEAD_START_S
 
 MODELS = {version_of(model): model for model in (lstm(0), lstm(1, units=8))}
 ROWS = random_rows(400, FEATURES)
@@ -43,10 +45,12 @@ def swap(runtime, model):
     result.result(timeout=0)
 
 
+@pytest.mark.parametrize("turn_s", [0, HEAD_START_S / 5], ids=["rebuilt ahead", "rebuilt afterwards"])
 @pytest.mark.parametrize("ticks_per_turn", [0.2, 30])
-def test_swaps_amid_ticks_primes_and_resets_lose_nothing(ticks_per_turn):
+def test_swaps_amid_ticks_primes_and_resets_lose_nothing(ticks_per_turn, turn_s):
     """At 30 ticks to each slice of work, the swap has to finish under overload."""
-    runtime, random = new_runtime(), np.random.default_rng(0)
+    clock = Clock()
+    runtime, random = new_runtime(clock), np.random.default_rng(0)
     symbols, spans, versions = {}, {}, []  # a symbol's window is the end of ROWS[start:stop]
     signals = {version: expected(model, ROWS, WINDOW) for version, model in MODELS.items()}
 
@@ -77,6 +81,7 @@ def test_swaps_amid_ticks_primes_and_resets_lose_nothing(ticks_per_turn):
             count = random.poisson(ticks_per_turn)
             for _ in range(count):
                 one_message()
+            clock.advance(turn_s)
             runtime.work(away_s=count * 20e-6)
         result.result()
         for _ in range(100):
@@ -117,43 +122,16 @@ def test_state_memory_is_limited():
     assert refused.value.reason == "limit"
 
 
-def test_only_a_long_quiet_sequence_is_evicted_and_it_then_gets_an_error():
-    clock = Clock()
-    sequences = new_runtime(clock, symbols=2).sequences
-    sequences.start("busy")
-    sequences.start("quiet")
-    clock.advance(IDLE_S - 1)
-    sequences.use("busy", None)
-    with pytest.raises(Refusal, match="limit of 2"):
-        sequences.start("new")
-    clock.advance(1)
-    sequences.start("new")
-    sequences.use("busy", None)
-    with pytest.raises(Refusal, match="evicted"):
-        sequences.use("quiet", None)
-
-
-def test_a_sequence_whose_stream_is_open_is_never_evicted():
-    clock, stream = Clock(), set()
-    sequences = new_runtime(clock, symbols=1).sequences
-    sequences.start("quiet")
-    symbol = sequences.use("quiet", stream)
-    clock.advance(10 * IDLE_S)
-    with pytest.raises(Refusal, match="limit of 1"):
-        sequences.start("new")
-    assert sequences.use("quiet", stream) is symbol
-
-
 def test_abandoned_sequences_do_not_keep_out_a_larger_model():
-    larger, clock = warmed(lstm(units=64), "lstm"), Clock()
+    larger, clock, connection = warmed(lstm(units=64), "lstm"), Clock(), Connection()
     runtime = new_runtime(clock, state_bytes=larger.state_bytes)
     for key in (1, 2):
-        runtime.sequences.start(key)
+        runtime.sequences.use(key, connection, None, starts=True)
     with pytest.raises(InputError, match="does not fit"):
         runtime.begin_swap(larger)
     clock.advance(IDLE_S)
     swap(runtime, larger)
-    assert runtime.model is larger and list(runtime.symbols) == [runtime.sequences.use(2, None)]
+    assert runtime.model is larger and list(runtime.symbols) == [runtime.sequences.use(2, connection, None)]
 
 
 @pytest.mark.parametrize(
@@ -177,6 +155,77 @@ def test_far_ticks_are_flagged_and_still_enter(tick, far):
     assert signal is not None
     assert runtime.predict(np.array([tick] * WINDOW, np.float32).tobytes(), False, runtime.model)[1] == flags
     assert runtime.counters.flags["out_of_range"] == far * (WINDOW + 1)
+
+
+def test_flags_last_while_their_cause_is_in_the_window_through_primes_and_swaps():
+    runtime, rows = new_runtime(), ROWS[:60].copy()
+    runtime.set_ranges([-4] * FEATURES, [4] * FEATURES)
+    far = np.isin(range(60), [3, 20, 40, 43])
+    follows_gap = np.isin(range(60), [6, 22, 50])
+    rows[far, 1] = 1e4
+    numbers = np.cumsum(1 + 300 * follows_gap).tolist()
+    wanted = OUT_OF_RANGE * lasting(far, WINDOW) + GAP * lasting(follows_gap, gap_lasts(WINDOW))
+    assert wanted[19:31].tolist() == [0, 4, 4, 5, 5, 5, 5, 5, 5, 1, 0, 0]
+
+    symbol = runtime.open_symbol()
+    runtime.prime(symbol, rows[:9], numbers[8], 0, after_gap=3)
+    for at in range(9, 60):
+        if at == 24:
+            swap(runtime, warmed(lstm(1), "lstm"))
+        runtime.push(symbol, rows[at].tobytes(), False, numbers[at], 0)
+        assert symbol.flags == wanted[at], at
+        whole = rows[at + 1 - WINDOW : at + 1].tobytes()
+        assert runtime.predict(whole, False, runtime.model)[1] == wanted[at] & OUT_OF_RANGE
+
+
+def test_new_ranges_judge_the_ticks_that_are_already_in_the_window():
+    runtime = new_runtime()
+    symbol = primed(runtime)
+    runtime.set_ranges([100] * FEATURES, [101] * FEATURES)
+    push(runtime, symbol, [100] * FEATURES)
+    assert symbol.flags == OUT_OF_RANGE
+
+
+def test_a_swap_does_not_wait_for_its_symbols_and_their_first_answers_do_not_wait_for_a_rebuild():
+    clock, window = Clock(), 40
+    runtime = Runtime(warmed(lstm(0, window=window), "lstm"), Limits(), clock=clock)
+    symbols = [runtime.open_symbol() for _ in range(20)]
+    for symbol in symbols:
+        runtime.prime(symbol, ROWS[:window], 0, 0)
+    new = warmed(lstm(1, window=window), "lstm")
+    result = runtime.begin_swap(new)
+    clock.advance(HEAD_START_S)
+    runtime.work(0.0)
+    assert result.done() and runtime.rebuilding
+
+    unbroken = new.stream()
+    wanted = [unbroken.push(row) for row in ROWS[: window + 1]][-1]
+    assert all(np.array_equal(push(runtime, symbol, ROWS[window]), wanted) for symbol in symbols)
+    assert {symbol.stream.behind for symbol in symbols} == {window}
+    while runtime.work(0.0):
+        pass
+    assert not runtime.rebuilding and runtime.backlog == 0
+
+
+def test_a_symbol_is_rebuilt_even_if_the_loop_is_never_idle():
+    runtime = Runtime(warmed(lstm(0, window=40), "lstm"), Limits())
+    symbol = runtime.open_symbol()
+    runtime.prime(symbol, ROWS[:40], 0, 0)
+    for row in ROWS[40:]:
+        push(runtime, symbol, row)
+    assert not symbol.rebuilding
+
+
+def test_the_newest_answer_is_sampled_once_with_its_own_window():
+    runtime = new_runtime()
+    symbol = primed(runtime)
+    signal = push(runtime, symbol, ROWS[WINDOW])
+    window, answer, model = runtime.sample_answer()
+    assert np.array_equal(window, ROWS[1 : WINDOW + 1]) and (answer, model) == (signal.tobytes(), runtime.model)
+    assert runtime.sample_answer() is None
+    push(runtime, symbol, ROWS[0])
+    runtime.prime(symbol, ROWS[:WINDOW], 0, 0)
+    assert runtime.sample_answer() is None
 
 
 def test_each_live_window_is_sampled_once():

@@ -24,6 +24,10 @@ class Watched:
     def __init__(self, model, name, log):
         self.stream, self.name, self.log = model.stream(), name, log
 
+    @property
+    def behind(self):
+        return self.stream.behind
+
     def work(self, slice_us):
         slack = self.stream.work(slice_us)
         self.log.append((self.name, slack))
@@ -48,7 +52,7 @@ def test_a_ticks_catch_up_comes_in_slices_of_the_length_asked(model, slice_us, l
     assert scheduler.backlog == stream.behind == 0
 
 
-def test_every_next_answer_is_readied_before_a_rebuild_goes_on_or_the_rest_is_done(model):
+def test_every_next_answer_is_readied_first_and_a_rebuild_comes_last(model):
     log, scheduler, rows = [], Scheduler(1), random_rows(model, T + 1)
     rebuilding, *ticking = (Watched(model, name, log) for name in ("rebuilding", "a", "b"))
     rebuilding.stream.prime(rows)
@@ -59,8 +63,9 @@ def test_every_next_answer_is_readied_before_a_rebuild_goes_on_or_the_rest_is_do
         scheduler.add(watched)
     drain(scheduler)
     assert [(name, slack > 0) for name, slack in log[:3]] == [("rebuilding", False), ("a", True), ("b", True)]
-    readied = max(index for index, (_, slack) in enumerate(log) if slack == 0)
-    assert {name for name, _ in log[3 : readied + 1]} == {"rebuilding"}
+    first_done = [name for name, slack in log if slack < 0]
+    assert first_done[-1] == "rebuilding"
+    assert "rebuilding" not in [name for name, _ in log[1 : log.index((first_done[1], -1))]]
     assert sorted(name for name, slack in log if slack < 0) == ["a", "b", "rebuilding"]
 
 

@@ -44,6 +44,7 @@ def test_health_metadata_and_config(client):
     assert config["max_batch_size"] == 256
     assert config["input"] == [{"name": "window", "data_type": "TYPE_FP32", "dims": ["8", "4"]}]
     assert config["output"] == [{"name": "signal", "data_type": "TYPE_FP32", "dims": ["3"]}]
+    assert config["sequence_batching"] == {"max_sequence_idle_microseconds": "600000000"}
     with pytest.raises(InferenceServerException, match=r"NOT_FOUND.*ask for 'lstm'"):
         client.get_model_metadata("other")
 
@@ -91,6 +92,42 @@ def test_history_sequence_numbers_and_breaks(client):
     assert "gap" in skipped.get_response().parameters and same(skipped.as_numpy("signal"), SIGNALS[3:4])
     late = call(ROWS[11], 13, 3 + BREAK_S, sequence_end=True)
     assert "restarted" in late.get_response().parameters and late.as_numpy("signal").shape == (0, 3)
+
+
+def test_history_says_where_its_gap_is(client):
+    first = client.infer(
+        "lstm", inputs(ROWS[:10]), sequence_id=3, sequence_start=True, parameters={"rows_after_gap": 5}
+    )
+    later = [client.infer("lstm", inputs(ROWS[at]), sequence_id=3, sequence_end=at == 12) for at in range(10, 13)]
+    assert ["gap" in result.get_response().parameters for result in (first, *later)] == [True, True, True, False]
+
+
+def test_an_id_that_another_connection_uses_is_refused(lstm_server, client):
+    client.infer("lstm", inputs(ROWS[:WINDOW]), sequence_id="NQ", sequence_start=True)
+    own_connection = [("grpc.use_local_subchannel_pool", 1)]
+    with triton.InferenceServerClient(lstm_server.address, channel_args=own_connection) as other:
+        for starts in (True, False):
+            with pytest.raises(InferenceServerException, match=r"ALREADY_EXISTS.*another client"):
+                other.infer("lstm", inputs(ROWS[20]), sequence_id="NQ", sequence_start=starts)
+    result = client.infer("lstm", inputs(ROWS[WINDOW]), sequence_id="NQ", sequence_end=True)
+    assert same(result.as_numpy("signal"), SIGNALS[1:2])
+
+
+def test_only_parameters_that_someone_defines_are_taken(client):
+    window = inputs(ROWS[None, :WINDOW])
+    with pytest.raises(InferenceServerException, match="'event_time' is unknown"):
+        client.infer("lstm", window, parameters={"event_time": 1})
+    assert same(client.infer("lstm", window, priority=1, timeout=60_000_000).as_numpy("signal"), SIGNALS[:1])
+
+
+def test_tritons_timeout_is_a_deadline(client):
+    late = {"timeout": 1000, "parameters": {"send_time_ns": 1}}
+    with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
+        client.infer("lstm", inputs(ROWS[None, :WINDOW]), **late)
+    skipped = client.infer("lstm", inputs(ROWS[:WINDOW]), sequence_id=4, sequence_start=True, **late)
+    assert {"expired", "stale"} <= set(skipped.get_response().parameters) and not skipped.as_numpy("signal").size
+    following = client.infer("lstm", inputs(ROWS[WINDOW]), sequence_id=4, sequence_end=True)
+    assert same(following.as_numpy("signal"), SIGNALS[1:2])
 
 
 def test_a_stream_outlives_an_error_and_takes_its_sequences_with_it(lstm_server, client):

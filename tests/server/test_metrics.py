@@ -6,14 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from testkit.harness import wait_until
-from testkit.models import FEATURES
+from testkit.models import FEATURES, WINDOW
 from testkit.talk import random_rows
 from ticktrim.runtime.counters import LATENCY_EDGES_NS, Counters
 from ticktrim.runtime.histogram import Histogram, quantile
+from ticktrim.wire import signals_pb2 as pb
 
 
-def buckets(samples, name):
-    return {float(sample.labels["le"]): sample.value for sample in samples if sample.name == f"{name}_bucket"}
+def buckets(samples, name, calls="stream"):
+    found = [each for each in samples if each.name == f"{name}_bucket" and each.labels.get("calls", calls) == calls]
+    return {float(sample.labels["le"]): sample.value for sample in found}
 
 
 @given(st.lists(st.integers(1_001, 100_000_000), min_size=1, max_size=300))
@@ -53,6 +55,17 @@ def test_the_histogram_holds_the_latencies_that_replies_state(lstm_server, talk)
     assert lstm_server.metric("ticktrim_ticks_total") == ticks + 200
     assert lstm_server.metric("ticktrim_model_info", name="lstm") == 1
     assert "SECRET" not in str(samples)
+
+
+def test_each_kind_of_call_has_its_own_latency(lstm_server, talk):
+    def counts():
+        return [lstm_server.metric("ticktrim_tick_latency_seconds_count", calls=kind) for kind in ("stream", "window")]
+
+    before = counts()
+    talk.push_all("A", random_rows(3, FEATURES))
+    talk.ask(action=pb.ACTION_WINDOW, floats=random_rows(WINDOW, FEATURES).ravel())
+    assert np.subtract(counts(), before).tolist() == [3, 1]
+    assert lstm_server.metric("ticktrim_budget_seconds", calls="stream") == 83e-6
 
 
 def test_age_shows_time_that_the_handler_cannot_see(lstm_server, talk):

@@ -8,6 +8,7 @@ from testkit.talk import random_rows
 from ticktrim.bundle.manifest import version_of
 from ticktrim.runtime.limits import Limits
 from ticktrim.runtime.runtime import Runtime, warmed
+from ticktrim.runtime.sequences import Connection
 from ticktrim.server.inference import inference_methods
 from ticktrim.server.serving_loop import ServingLoop
 from ticktrim.wire import inference_pb2 as oip
@@ -57,7 +58,9 @@ def test_shutting_down_waits_for_a_batch_in_progress():
         serving = new_loop()
         request = oip.ModelInferRequest(model_name="lstm", raw_input_contents=[ROWS.tobytes()])
         request.inputs.add(name="window", datatype="FP32", shape=(len(ROWS) // WINDOW, WINDOW, FEATURES))
-        batch = asyncio.create_task(inference_methods(serving)["ModelInfer"].answer(request.SerializeToString(), 0))
+        batch = asyncio.create_task(
+            inference_methods(serving)["ModelInfer"].answer(request.SerializeToString(), 0, Connection())
+        )
         await asyncio.sleep(0)
         await serving.calls.drain(quiet_s=0)
         assert oip.ModelInferResponse.FromString(batch.result()).outputs[0].shape[0] == len(ROWS) // WINDOW

@@ -1,3 +1,5 @@
+import time
+
 import grpc
 import numpy as np
 import pytest
@@ -66,10 +68,10 @@ def test_a_gap_is_flagged_and_a_repeat_or_step_back_is_refused(lstm_server, talk
     for number in (WINDOW, WINDOW - 1, 0):
         reply = talk.ask(symbol="A", sequence=number, floats=ROWS[50])
         assert (reply.status, reply.error.reason, reply.sequence) == (pb.STATUS_REFUSED, "sequence", number)
-    skipped, following = talk.push_all("A", ROWS[WINDOW : WINDOW + 2], first=100)
-    assert skipped.gap and not following.gap
-    assert same([skipped.signal, following.signal], SIGNALS[1:3])
-    assert lstm_server.metric("ticktrim_flags_total", flag="gap") == gaps + 1
+    replies = talk.push_all("A", ROWS[WINDOW : 2 * WINDOW], first=100)
+    assert [reply.gap for reply in replies] == [True] * (WINDOW - 1) + [False]
+    assert same([reply.signal for reply in replies], SIGNALS[1 : WINDOW + 1])
+    assert lstm_server.metric("ticktrim_flags_total", flag="gap") == gaps + WINDOW - 1
 
 
 def test_only_a_good_tick_after_a_longer_pause_than_the_break_restarts_the_window(talk):
@@ -90,6 +92,22 @@ def test_a_refused_tick_can_be_sent_again(talk):
     assert talk.ask(symbol="A", sequence=WINDOW, floats=NAN).error.reason == "not_finite"
     reply = talk.ask(symbol="A", sequence=WINDOW, floats=ROWS[WINDOW - 1])
     assert same(reply.signal, SIGNALS[0]) and not reply.gap
+
+
+def test_late_ticks_are_stale_and_those_past_their_deadline_enter_with_no_signal(lstm_server, talk):
+    long_ago_ns = time.time_ns() - 100 * 10**9
+    expired = lstm_server.metric("ticktrim_expired_total")
+    talk.push_all("A", ROWS[:WINDOW])
+    late = talk.ask(symbol="A", sequence=WINDOW + 1, floats=ROWS[WINDOW], send_time_ns=long_ago_ns)
+    assert late.stale and same(late.signal, SIGNALS[1])
+    for at in range(WINDOW + 1, 40):
+        reply = talk.ask(symbol="A", sequence=at + 1, floats=ROWS[at], send_time_ns=long_ago_ns, timeout_ns=10**9)
+        assert (reply.status, reply.stale, reply.signal) == (pb.STATUS_EXPIRED, True, [])
+    assert talk.ask(symbol="A", sequence=41, floats=NAN, timeout_ns=1).error.reason == "not_finite"
+    fresh = talk.ask(symbol="A", sequence=41, floats=ROWS[40], send_time_ns=time.time_ns(), timeout_ns=60 * 10**9)
+    assert same(fresh.signal, SIGNALS[41 - WINDOW]) and not fresh.gap
+    assert talk.ask(action=pb.ACTION_WINDOW, floats=ROWS[:WINDOW].ravel(), timeout_ns=1).status == pb.STATUS_EXPIRED
+    assert lstm_server.metric("ticktrim_expired_total") == expired + 40 - WINDOW
 
 
 def test_describe(channel, talk):

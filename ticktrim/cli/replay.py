@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from ticktrim.cli.data import BreakOption, ColumnsOption, DataArgument, read_data
+from ticktrim.cli.data import DataArgument, DataOptions, takes_data_options
 from ticktrim.cli.tls import CaOption, CertOption, KeyOption, client_tls
 from ticktrim.errors import InputError
 from ticktrim.units import aligned, format_us, parse_duration_us
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _TIMES = {"round_trip_us": "round trip", "tick_latency_us": "tick latency", "lateness_us": "sent late by"}
 
 
+@takes_data_options
 def replay(
     data: DataArgument,
     target: Annotated[
@@ -37,18 +38,19 @@ def replay(
     count: Annotated[int | None, typer.Option(help="Stop after this many ticks.")] = None,
     duration: Annotated[str | None, typer.Option(metavar="TIME", help="Stop after this long, as in 30s.")] = None,
     save: Annotated[
-        Path | None, typer.Option(help="Write each tick's signal and times to a new .csv or .parquet file.")
+        Path | None,
+        typer.Option(help="Write each tick's signal, version, flags and times to a new .csv or .parquet file."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     timeout: Annotated[
         str, typer.Option(metavar="TIME", help="Give up on a server that is silent for this long.")
     ] = "5s",
     seed: Annotated[int, typer.Option(min=0, help="For the Poisson arrivals.")] = 0,
-    columns: ColumnsOption = None,
-    pause: BreakOption = None,
     tls_ca: CaOption = None,
     tls_cert: CertOption = None,
     tls_key: KeyOption = None,
+    *,
+    data_options: DataOptions,
 ) -> None:
     """Send recorded ticks to a server, and print round-trip and tick-latency percentiles."""
     from ticktrim.client.blocking import Client
@@ -61,7 +63,7 @@ def replay(
     tls = client_tls(tls_ca, tls_cert, tls_key)
     with Client(target, timeout_s=timeout_s, tls=tls) as client:
         model = client.model
-    ticks = read_data(data, columns, pause).for_model(_schema(model))
+    ticks = data_options.read(data).for_model(_schema(model))
     result = send_ticks(
         target,
         ticks.rows,
@@ -100,6 +102,8 @@ def _as_text(summary: dict[str, Any]) -> str:
         "signals": summary["signals"],
         "warming up": summary["warming_up"],
         "out of range": summary["out_of_range"],
+        "stale": summary["stale"],
+        "burning in": summary["burning_in"],
         "failovers": summary["failovers"],
         **{f"errors ({reason})": count for reason, count in summary["errors"].items()},
     }
@@ -117,6 +121,8 @@ def _as_text(summary: dict[str, Any]) -> str:
     if budget_us := summary["budget_us"]:
         side = "inside" if summary["tick_latency_us"]["p99"] <= budget_us else "over"
         lines += ["", f"Tick latency's p99 is {side} the budget of {format_us(budget_us)}."]
+    if summary["stale"]:
+        lines.append(f"{summary['stale']:,} replies were stale: their ticks waited longer than the server's --max-age.")
     return "\n".join(lines)
 
 
@@ -124,10 +130,14 @@ def _save(path: Path, result: "Replay", ticks: "Ticks", model: "Description") ->
     import numpy as np
     import polars as pl
 
+    from ticktrim.flags import flag_names
+
     series = np.searchsorted([run.stop for run in ticks.series], result.rows, "right")
     columns = {"row": pl.Series(result.rows), "symbol": pl.Series([run.symbol for run in ticks.series]).gather(series)}
     if ticks.times_ns is not None:
         columns["time_ns"] = pl.Series(ticks.times_ns[result.rows])
+    columns["version"] = pl.Series([version or None for version in result.version], dtype=pl.String)
+    columns["flags"] = pl.Series([flag_names(flags) for flags in result.flags.tolist()], dtype=pl.String)
     signals = result.signals.reshape(len(result.rows), -1)
     for name, values in zip(model.outputs or range(signals.shape[1]), signals.T, strict=True):
         columns[f"signal_{name}"] = pl.Series(values, nan_to_null=True)

@@ -1,9 +1,12 @@
 """What a replay measured."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from ticktrim.flags import FLAGS
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
 
@@ -28,12 +31,18 @@ class Replay:
     round_trip_us: np.ndarray  # from when the tick was due until its reply arrived
     tick_latency_us: np.ndarray  # as the server measured it
     lateness_us: np.ndarray  # from when the tick was due until gRPC took it; part of the round trip
-    versions: dict[str, int]  # signals per model version, in order of appearance
-    events: dict[str, int]  # warming_up, out_of_range, failovers and error_REASON, where not 0
+    version: np.ndarray  # of the model that gave the signal; "" where there is none
+    flags: np.ndarray  # the bits of `ticktrim.flags`
+    events: dict[str, int]  # warming_up, failovers and error_REASON, where not 0
 
     @property
     def has_signal(self) -> np.ndarray:
         return ~np.isnan(self.signals.reshape(len(self.signals), -1)[:, 0])
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """Signals per model version, in order of appearance."""
+        return dict(Counter(self.version[self.has_signal]))
 
     def summary(self) -> dict[str, Any]:
         """Percentiles cover only ticks with a signal: the others are cheaper, and would flatter the server."""
@@ -45,7 +54,7 @@ class Replay:
             "ticks": len(self.rows),
             "signals": int(counted.sum()),
             "warming_up": self.events.get("warming_up", 0),
-            "out_of_range": self.events.get("out_of_range", 0),
+            **{name: int(np.count_nonzero(self.flags & bit)) for name, bit in FLAGS.items()},
             "errors": {name.removeprefix("error_"): n for name, n in self.events.items() if name.startswith("error_")},
             "failovers": self.events.get("failovers", 0),
             "duration_s": round(duration_s, 3),

@@ -5,6 +5,7 @@ A stall thus shows in every tick that it delays, and not only in the one that me
 """
 
 import gc
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from math import inf
@@ -21,6 +22,7 @@ from ticktrim.client.pacing import Pacer, RunBounds, Schedule, make_schedule, sp
 from ticktrim.client.request_log import ReplicaError, Request, check_symbol
 from ticktrim.client.session import TIMEOUT_S, ClientSession, ReplyTimeoutError
 from ticktrim.errors import InputError
+from ticktrim.flags import flags_of
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import signal_of
 
@@ -118,8 +120,9 @@ class _Replayer:
         self._answered_ns = np.full(count, 0, np.int64)
         self._latency_ns = np.full(count, 0, np.int64)
         self._signals = np.full((count, int(np.prod(self._log.model.signal_shape))), np.nan, np.float32)
+        self._flags = np.full(count, 0, np.uint8)
+        self._version_of = np.full(count, "", object)
         self._events: Counter[str] = Counter()
-        self._versions: Counter[str] = Counter()
         self._sent = 0
         self._answered = 0
         self._pacer = Pacer()
@@ -159,7 +162,8 @@ class _Replayer:
             round_trip_us=(self._answered_ns[:done] - due_ns) / 1e3,
             tick_latency_us=self._latency_ns[:done] / 1e3,
             lateness_us=(self._sent_ns[:done] - due_ns) / 1e3,
-            versions=dict(self._versions),
+            version=self._version_of[:done],
+            flags=self._flags[:done],
             events=dict(self._events),
         )
 
@@ -233,11 +237,10 @@ class _Replayer:
         self._latency_ns[tick] = reply.latency_ns
         if reply.status == pb.STATUS_OK:
             self._signals[tick] = signal_of(reply)
-            self._versions[reply.version] += 1
+            self._version_of[tick] = sys.intern(reply.version)
         elif reply.status == pb.STATUS_WARMING_UP:
             self._events["warming_up"] += 1
         else:
             self._events[f"error_{reply.error.reason}"] += 1
-        if reply.out_of_range:
-            self._events["out_of_range"] += 1
+        self._flags[tick] = flags_of(reply)
         self._answered = tick + 1

@@ -12,9 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from ticktrim.arrays import all_finite
+from ticktrim.arrays import all_allowed
 from ticktrim.errors import InputError, TicktrimError
-from ticktrim.tick_rules import is_live_break, is_repeat, longest_pause_ns, symbol_fault
+from ticktrim.tick_rules import (
+    HeldTick,
+    hold_or_restart,
+    is_gap,
+    is_live_break,
+    is_repeat,
+    longest_pause_ns,
+    rows_after_gap,
+    symbol_fault,
+)
 from ticktrim.wire import signals_pb2 as pb
 from ticktrim.wire.codec import PackedReply, encode_tick, tick_tail
 
@@ -42,7 +51,7 @@ def check_symbol(symbol: str) -> None:
 class SymbolWindow:
     """One symbol's ticks, as the server of an unbroken run would hold them."""
 
-    __slots__ = ("event_time_ns", "head", "rows", "sequence", "stream", "symbol", "version")
+    __slots__ = ("after_gap", "event_time_ns", "head", "held", "rows", "sequence", "stream", "symbol", "version")
 
     def __init__(self, symbol: str, model: pb.Description) -> None:
         check_symbol(symbol)
@@ -52,6 +61,8 @@ class SymbolWindow:
         self.rows: deque[bytes] = deque(maxlen=model.window)
         self.sequence = 0  # of the newest tick; 0 if it had none
         self.event_time_ns = 0  # likewise
+        self.after_gap: int | None = None  # how many of its ticks came after a gap that is still in the window
+        self.held: list[HeldTick] = []  # see `tick_rules.hold_or_restart`
         self.stream: int | None = None  # the number of the last stream that was given these rows
         self.version = ""  # of the last signal that the caller saw, or else of its first answer
 
@@ -73,11 +84,13 @@ class Request:
 class RequestLog:
     """The requests that are unsent or unanswered, and the windows that the answered ones have built.
 
-    After a failover, a symbol's window is sent to the new replica in one message, called a refill.
+    After a failover, a symbol's window is sent to the new replica, which is called a refill.
     """
 
-    def __init__(self, model: pb.Description) -> None:
+    def __init__(self, model: pb.Description, options: bytes = b"") -> None:
+        """`options` are the fields that every message carries, as a serialized `Tick`."""
         self.model = model
+        self._options = options
         self.dtype = np.dtype(model.dtype)
         self.unsent: deque[Request] = deque()
         self.in_flight: deque[Request | None] = deque()  # None is a refill
@@ -113,7 +126,7 @@ class RequestLog:
         body = window.head + rows if action == _PUSH else encode_tick(symbol, 0, values, action=action)
         if action == _RESET:
             del self._windows[symbol]  # earlier requests keep the old one, in case they must be sent again
-        return Request(action, window, rows, sequence, event_time_ns, body + tail, deadline_s)
+        return Request(action, window, rows, sequence, event_time_ns, body + tail + self._options, deadline_s)
 
     def flush(self, send: Callable[[bytes], None]) -> None:
         """A symbol is refilled just before its own next tick, so that no tick waits for all the others."""
@@ -123,22 +136,30 @@ class RequestLog:
             if window.stream != self._stream:
                 window.stream = self._stream
                 if window.rows and request.action != _RESET:
-                    rows = np.frombuffer(b"".join(window.rows), self.dtype)
-                    self.in_flight.append(None)
-                    send(encode_tick(window.symbol, window.sequence, rows, window.event_time_ns, 0, _PRIME))
+                    for message in self._refill(window):
+                        self.in_flight.append(None)
+                        send(message + self._options)
             self.in_flight.append(request)
             send(request.message)
+
+    def _refill(self, window: SymbolWindow) -> list[bytes]:
+        """The window, and then the held ticks, which the new replica will refuse and hold as the old one did."""
+        rows = np.frombuffer(b"".join(window.rows), self.dtype)
+        prime = encode_tick(window.symbol, window.sequence, rows, window.event_time_ns, 0, _PRIME)
+        if window.after_gap:
+            prime += pb.Tick(rows_after_gap=window.after_gap).SerializeToString()
+        return [prime, *(window.head + row + tick_tail(number, time_ns, 0) for row, number, time_ns in window.held)]
 
     def receive(self, message: bytes) -> Request | None:
         """The request that this message answers, with its `reply` set; None if it answers a refill."""
         reply = _parse_reply(message)
         request = self.in_flight.popleft()
         if request is None:
-            if reply.status == _REFUSED:
+            if reply.status == _REFUSED and reply.error.reason != "sequence":
                 raise ReplicaError(reply.error.message)
             return None
         request.reply = reply
-        if reply.status != _REFUSED:
+        if reply.status != _REFUSED or reply.error.reason == "sequence":
             self._enter(request, reply.restarted)
         return request
 
@@ -153,34 +174,56 @@ class RequestLog:
 
         An outage of any length thus costs one window per symbol, and later signals are still right.
         """
-        pause_ns = longest_pause_ns(self.model.break_s)
         while self.unsent and self.unsent[0].deadline_s <= now_s:
             request = self.unsent.popleft()
-            window = request.window
-            if not all_finite(np.frombuffer(request.rows, self.dtype)):
-                continue
-            if request.action == _PUSH and is_repeat(window.sequence, request.sequence):
-                continue
-            self._enter(request, restarted=is_live_break(window.event_time_ns, request.event_time_ns, pause_ns))
+            if all_allowed(np.frombuffer(request.rows, self.dtype), self.model.missing):
+                self._enter(request, may_restart=True)
 
     def accept(self, model: pb.Description) -> None:
         """Goes on with another replica's model, which may be another version but must mean the same."""
-        for field in ("window", "features", "dtype", "inputs", "signal_shape", "outputs"):
+        for field in ("window", "features", "dtype", "inputs", "signal_shape", "outputs", "missing"):
             if getattr(model, field) != getattr(self.model, field):
                 raise ReplicaError(f"its model {model.name} differs from {self.model.name} in `{field}`")
         self.model = model
 
-    def _enter(self, request: Request, restarted: bool) -> None:
+    def _enter(self, request: Request, may_restart: bool) -> None:
         """Does to the client's copy of the window what the request did to the server's."""
         window = request.window
         rows = request.rows
+        sequence = request.sequence
         if request.action == _PUSH:
-            if restarted:
+            if window.sequence and (sequence != window.sequence + 1 or window.held):
+                if not self._admits(window, HeldTick(rows, sequence, request.event_time_ns)):
+                    return
+                if is_gap(window.sequence, sequence):
+                    window.after_gap = 0
+            if may_restart and is_live_break(window.event_time_ns, request.event_time_ns, self._longest_pause_ns):
                 window.rows.clear()
             window.rows.append(rows)
+            if window.after_gap is not None:
+                window.after_gap = window.after_gap + 1 if window.after_gap + 1 < len(window.rows) else None
         elif request.action == _PRIME:
             size = self.model.features * self.dtype.itemsize
             window.rows.clear()
             window.rows.extend(rows[start : start + size] for start in range(0, len(rows), size))
-        window.sequence = request.sequence
+            window.after_gap = None
+            window.held.clear()
+        window.sequence = sequence
         window.event_time_ns = request.event_time_ns
+
+    def _admits(self, window: SymbolWindow, tick: HeldTick) -> bool:
+        """Whether a tick that is out of order enters. If its feed has restarted, the window is replaced first."""
+        held = window.held
+        newest = (window.sequence, window.event_time_ns)
+        if not hold_or_restart(held, tick, *newest, lambda: window.rows, self.model.window, self._longest_pause_ns):
+            return not is_repeat(window.sequence, tick.sequence)
+        window.rows.clear()
+        window.rows.extend(each.row for each in held)
+        window.after_gap = rows_after_gap([each.sequence for each in held])
+        _, window.sequence, window.event_time_ns = held[-1] if held else (b"", 0, 0)
+        held.clear()
+        return True
+
+    @property
+    def _longest_pause_ns(self) -> int:
+        return longest_pause_ns(self.model.break_s)

@@ -14,12 +14,15 @@ from numpy.typing import ArrayLike
 from ticktrim.arrays import Dimensions, as_array, as_numbers
 from ticktrim.client.request_log import ReplicaError, Request, RequestLog
 from ticktrim.errors import InputError, TicktrimError
+from ticktrim.flags import FLAGS
 from ticktrim.wire import signals_pb2 as pb
 
 TIMEOUT_S = 5.0
 FAILOVER_S = 1.0
 _RETRY_PAUSE_S = 0.02  # before a replica that failed is asked again
 _REFUSED = pb.STATUS_REFUSED
+_FAILED = pb.STATUS_FAILED
+_EXPIRED = pb.STATUS_EXPIRED
 _FLOAT32 = np.dtype(np.float32)
 _NO_ROWS = np.empty(0, _FLOAT32)
 
@@ -36,7 +39,7 @@ class Answer:
     def __init__(self, reply: Any, shape: tuple[int, ...], last_version: str) -> None:
         self._reply = reply
         values = reply.signal
-        #: None while the symbol's window is not full.
+        #: None while the symbol's window is not full, and if the tick has `expired`.
         self.signal: np.ndarray | None = np.ndarray(shape, _FLOAT32, bytearray(values)) if values else None
         #: The content hash of the model that answered.
         self.version: str = reply.version
@@ -50,21 +53,36 @@ class Answer:
 
     @property
     def gap(self) -> bool:
-        """Sequence numbers were skipped before this tick."""
+        """Ticks are missing from the window: sequence numbers were skipped within it."""
         return self._reply.gap
 
     @property
     def restarted(self) -> bool:
-        """A trading break came before this tick, so it began a new window."""
+        """The window began again: after a trading break, or because the feed restarted its numbers."""
         return self._reply.restarted
 
     @property
     def out_of_range(self) -> bool:
-        """A value lies far outside what the model was calibrated on."""
+        """A value in the window lies far outside what the model was calibrated on."""
         return self._reply.out_of_range
 
+    @property
+    def stale(self) -> bool:
+        """The tick waited longer than the server's `--max-age`."""
+        return self._reply.stale
+
+    @property
+    def burning_in(self) -> bool:
+        """The model carries state, and that state has seen less than a window of ticks."""
+        return self._reply.burning_in
+
+    @property
+    def expired(self) -> bool:
+        """The tick was past its deadline, so it entered the window and got no signal."""
+        return self._reply.status == _EXPIRED
+
     def __repr__(self) -> str:
-        flags = [flag for flag in ("version_changed", "gap", "restarted", "out_of_range") if getattr(self, flag)]
+        flags = [flag for flag in ("version_changed", *FLAGS, "expired") if getattr(self, flag)]
         return f"Answer({', '.join([f'signal={self.signal}', f'version={self.version!r}', *flags])})"
 
 
@@ -222,7 +240,7 @@ class ClientSession:
             except ReplicaError as error:
                 self.leave_replica(str(error))
         reply = request.reply
-        if reply.status >= _REFUSED:
+        if _REFUSED <= reply.status <= _FAILED:
             error_type = InputError if reply.status == _REFUSED else TicktrimError
             raise error_type(reply.error.message)
         window = request.window
@@ -255,4 +273,4 @@ class ClientSession:
         given = as_array(values, shape, what)
         if dtype == np.float64 and given.dtype.kind == "f" and given.itemsize < dtype.itemsize:
             raise InputError(f"{what} is {given.dtype}, which rounds prices: give this model float64")
-        return as_numbers(given, dtype, shape, what)
+        return as_numbers(given, dtype, shape, what, self.log.model.missing)

@@ -209,7 +209,7 @@ class ControlLoop:
         """After the operator has changed the bundle or the pin, nothing learnt before holds."""
         manifest = self.deployment.bundle.manifest
         budget_us = self._options.budget_us or manifest.budget_us
-        self._runtime.set_budget(budget_us)
+        self._runtime.set_budget(budget_us, manifest.calls)
         self._runtime.set_ranges(manifest.input_low, manifest.input_high)
         self.journal.floor.set(manifest.min_fidelity)
         moves = self._mode != "off" and not self.deployment.pinned and not self.deployment.bundle_is_held

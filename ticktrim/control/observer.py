@@ -78,7 +78,7 @@ class Observer:
         if self._prometheus is None:
             return own.counts()
         try:
-            edges_s, counts = await asyncio.to_thread(self._prometheus.buckets)
+            edges_s, counts = await asyncio.to_thread(self._prometheus.buckets, self._counters.calls)
         except NoDataError:
             self.restart()
             raise

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from ticktrim.bundle.manifest import Calls
 from ticktrim.errors import InputError, TicktrimError
 
 QUERY_TIMEOUT_S = 2.0
@@ -49,17 +50,20 @@ class Prometheus:
             valid = False
         if not valid or parts.username or parts.query:
             raise InputError("--prometheus takes a URL like http://127.0.0.1:9090, with no password or query")
-        query = (
-            "max by (le) (ticktrim_tick_latency_seconds_bucket"
-            f' and ignoring (le, replica) ticktrim_replica_info{{replica="{replica}"}})'
-        )
-        self._url = f"{url.rstrip('/')}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
+        self._url = f"{url.rstrip('/')}/api/v1/query"
+        self._replica = replica
         self._direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # whatever http_proxy says
 
-    def buckets(self) -> tuple[np.ndarray, np.ndarray]:
+    def buckets(self, calls: Calls = "stream") -> tuple[np.ndarray, np.ndarray]:
         """The edges and the count in each bucket, as last scraped."""
+        # By `process`, since Thanos and its like commonly strip a label named `replica`.
+        query = (
+            f'max by (le) (ticktrim_tick_latency_seconds_bucket{{calls="{calls}"}}'
+            f' and ignoring (le, calls, replica, process) ticktrim_replica_info{{process="{self._replica}"}})'
+        )
+        url = f"{self._url}?{urllib.parse.urlencode({'query': query})}"
         try:
-            with self._direct.open(self._url, timeout=QUERY_TIMEOUT_S) as response:
+            with self._direct.open(url, timeout=QUERY_TIMEOUT_S) as response:
                 series = msgspec.json.decode(response.read(_LONGEST_ANSWER_BYTES), type=_Answer).data.result
             points = sorted((float(each.metric["le"]), float(each.value[1])) for each in series)
         except (OSError, http.client.HTTPException, msgspec.DecodeError, KeyError, ValueError) as error:

@@ -8,7 +8,7 @@ from numpy import ndarray
 from ticktrim.arrays import as_array, as_numbers
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.kernels.bindings import bindings
-from ticktrim.engine.kernels.tables import Progress, Status
+from ticktrim.engine.kernels.tables import MAX_BEHIND, Progress, Status
 from ticktrim.engine.program import Program, Scratch, State, ThreadScratch
 from ticktrim.engine.stream import Stream
 from ticktrim.engine.window import BoundSession
@@ -97,8 +97,18 @@ class CompiledStream(Stream):
     def behind(self) -> int:
         return self.seen - int(self._state.counters["oldest"])
 
-    def answer_only(self) -> None:
-        self.prepare()
+    def enter(self, tick: Any) -> None:
+        ring = self._ring
+        counters = self._state.counters
+        ring[self.seen % len(ring)] = as_numbers(tick, ring.dtype, ring.shape[1:], "the tick")
+        seen = self._seen[0] = self.seen + 1
+        counters["first_answer"] = max(seen, len(ring) - 1)
+        oldest = int(counters["oldest"])
+        if oldest < seen - len(ring):  # it has left the window, so no answer needs the rest of its work
+            counters["done"][oldest % MAX_BEHIND] = 0
+            counters["oldest"] = oldest + 1
+
+    def _drop_catch_up(self) -> None:
         self._state.counters["levels"] = 1
 
     def reset(self) -> None:

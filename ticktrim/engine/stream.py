@@ -7,11 +7,11 @@ import numpy as np
 
 from ticktrim.arrays import as_numbers
 from ticktrim.engine.checks import from_bytes, to_bytes
-from ticktrim.engine.kernels.tables import Progress
+from ticktrim.engine.kernels.tables import MAX_BEHIND, Progress
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.signature import Signature
 
-__all__ = ["SLICE_US", "Progress", "Stream", "WindowStream"]
+__all__ = ["MAX_BEHIND", "SLICE_US", "Progress", "Stream", "WindowStream"]
 
 SLICE_US = 20.0  # how long one piece of catch-up may keep the next tick waiting
 
@@ -39,6 +39,23 @@ class Stream(ABC):
         return None if signal is None else to_bytes(signal)
 
     @abstractmethod
+    def enter(self, tick: Any) -> None:
+        """`push` with no signal: all work on the tick is left for later."""
+
+    def answer_alone(self, window: np.ndarray) -> bytes | None:
+        """What `push_bytes` gives for a checked window's last tick, with none of the work that later answers need.
+
+        It is for a spare stream, which is good for nothing else until its next `prime` or `reset`.
+        """
+        self._start_from(window[:-1])
+        self._drop_catch_up()
+        return self.push_bytes(window[-1].tobytes(), window.dtype == np.float64)
+
+    @abstractmethod
+    def _drop_catch_up(self) -> None:
+        """Until the next reset, a push computes only what its own answer reads."""
+
+    @abstractmethod
     def work(self, slice_us: float) -> Progress:
         """Does about `slice_us` of the between-tick work, most urgent first."""
 
@@ -62,6 +79,7 @@ class Stream(ABC):
     def answer_only(self) -> None:
         """Drops all catch-up until the next reset. The signals may then be wrong, but cost what real ones do."""
         self.prepare()
+        self._drop_catch_up()
 
     def ticks(self) -> np.ndarray:
         """A copy of the last T ticks, or of all if there are fewer, oldest first."""
@@ -92,10 +110,16 @@ class WindowStream(Stream):
         return self._seen
 
     def push(self, tick: Any) -> np.ndarray | None:
+        self.enter(tick)
+        return self._runner.predict(self.ticks()) if self._seen >= len(self._ring) else None
+
+    def enter(self, tick: Any) -> None:
         ring = self._ring
         ring[self._seen % len(ring)] = as_numbers(tick, ring.dtype, ring.shape[1:], "the tick")
         self._seen += 1
-        return self._runner.predict(self.ticks()) if self._seen >= len(ring) else None
+
+    def _drop_catch_up(self) -> None:
+        """There is none."""
 
     def work(self, slice_us: float) -> Progress:
         return Progress.DONE

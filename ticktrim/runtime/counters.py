@@ -2,12 +2,14 @@
 
 import time
 from collections import deque
+from typing import get_args
 
 import numpy as np
 
+from ticktrim.bundle.manifest import Calls
+from ticktrim.flags import FLAGS, STALE
 from ticktrim.runtime.histogram import Histogram, log_edges_ns, quantile
-from ticktrim.runtime.limits import REASONS
-from ticktrim.runtime.symbol import FLAGS
+from ticktrim.runtime.limits import REASONS, Limits
 from ticktrim.system.cores import awake_s
 
 # Neighbours differ by under 10% from 1 µs to 100 ms, so any quantile in that span is right to 10%.
@@ -22,11 +24,14 @@ RECENT_S = 10
 class Counters:
     """Totals since the start. Make it on the serving thread."""
 
-    def __init__(self) -> None:
-        self.latency = Histogram(LATENCY_EDGES_NS)
+    def __init__(self, max_age_s: float = Limits.max_age_s) -> None:
+        self._max_age_ns = round(max_age_s * 1e9)
+        self.latencies: dict[Calls, Histogram] = {calls: Histogram(LATENCY_EDGES_NS) for calls in get_args(Calls)}
+        self.calls: Calls = "stream"  # the kind that the budget is for
         self.age = Histogram(DELAY_EDGES_NS)  # from the client's send time to the reply
         self.lag = Histogram(DELAY_EDGES_NS)  # how late the serving loop runs a timer
         self.ticks = 0
+        self.expired = 0  # of those, the ones that were past their deadline
         self.errors = dict.fromkeys(REASONS, 0)
         self.flags = dict.fromkeys(FLAGS, 0)
         self.actions = {"prime": 0, "reset": 0}
@@ -39,19 +44,31 @@ class Counters:
         self._busy_before_second_s = 0.0
         self._recent: deque[np.ndarray] = deque([self.latency.counts()], RECENT_S)  # at the end of each second
 
-    def set_budget(self, budget_us: float) -> None:
+    @property
+    def latency(self) -> Histogram:
+        """Of the kind of call that the budget is for."""
+        return self.latencies[self.calls]
+
+    def set_budget(self, budget_us: float, calls: Calls = "stream") -> None:
         """Puts a bucket's edge on the budget, so that "over the budget" needs no interpolation."""
-        self.latency.set_edges([*LATENCY_EDGES_NS, round(budget_us * 1e3)])
+        for histogram in self.latencies.values():
+            histogram.set_edges([*LATENCY_EDGES_NS, round(budget_us * 1e3)])
+        self.calls = calls
         self._recent = deque([self.latency.counts()], RECENT_S)
 
-    def count_answer(self, received_ns: int, send_time_ns: int) -> int:
-        """Counts a tick whose reply is ready, and returns its tick latency."""
+    def count_answer(self, received_ns: int, send_time_ns: int, calls: Calls = "stream") -> tuple[int, int]:
+        """Counts a tick whose reply is ready. Returns its tick latency, and the flag `STALE` or no flag."""
         self.ticks += 1
+        age_ns = 0
         if send_time_ns:
-            self.age.observe(max(0, time.time_ns() - send_time_ns))  # the client's clock may run ahead
+            age_ns = time.time_ns() - send_time_ns
+            self.age.observe(age_ns if age_ns > 0 else 0)  # the client's clock may run ahead
         latency_ns = time.perf_counter_ns() - received_ns
-        self.latency.observe(latency_ns)
-        return latency_ns
+        self.latencies[calls].observe(latency_ns)
+        if latency_ns > self._max_age_ns or age_ns > self._max_age_ns:
+            self.flags["stale"] += 1
+            return latency_ns, STALE
+        return latency_ns, 0
 
     def count_flags(self, flags: int) -> None:
         for name, bit in FLAGS.items():
@@ -78,3 +95,10 @@ class Counters:
         """A quantile of tick latency over the last `RECENT_S`."""
         seconds = quantile(self.latency.edges_s, self.latency.counts() - self._recent[0], q)
         return None if seconds is None else seconds * 1e6
+
+
+def is_expired(timeout_ns: int, received_ns: int, send_time_ns: int) -> bool:
+    """Whether a tick has waited longer than `timeout_ns`, since it arrived or, if it says when, since it was sent."""
+    if time.perf_counter_ns() - received_ns > timeout_ns:
+        return True
+    return send_time_ns != 0 and time.time_ns() - send_time_ns > timeout_ns

@@ -18,6 +18,8 @@ Reason = Literal[
     "sequence",
     "unknown_model",
     "unknown_sequence",
+    "sequence_in_use",
+    "expired",
     "signal_not_finite",
     "limit",
     "shutting_down",
@@ -35,13 +37,14 @@ class Refusal(InputError):
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that clients together can make a server hold."""
+    """The most that clients together can make a server hold, and the longest that a tick waits unflagged."""
 
     message_bytes: int = 4 * MB
     streams: int = 1024
     symbols: int = 20_000
     state_bytes: int = 2048 * MB
     sequence_idle_s: float = 600.0  # a sequence that has been quiet this long gives up its room when room runs out
+    max_age_s: float = 0.01  # a reply to a tick that waited longer is stale
 
 
 def check_symbol(name: str) -> None:

@@ -21,11 +21,6 @@ class InputRanges:
         self._bounds = np.column_stack([ends[0] - margin, ends[1] + margin]).tobytes()
         self._kernels = bindings()
 
-    def is_far(self, values: bytes, doubles: bool) -> bool:
-        """Looks at the last row."""
-        row_size = len(self._bounds) // (2 if doubles else 4)
-        return self.last_far(values[-row_size:], doubles) > 0
-
     def last_far(self, values: bytes, doubles: bool) -> int:
         """The number of the last far row, counting from 1, or 0 if none is far."""
         return self._kernels.last_far(values, doubles, self._bounds)

@@ -1,5 +1,6 @@
 """One served model: its symbols, the one road from a tick to its signal, and the work between ticks."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -11,8 +12,9 @@ from ticktrim.arrays import as_numbers
 from ticktrim.bundle.manifest import Calls
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
-from ticktrim.engine.stream import SLICE_US, Stream
+from ticktrim.engine.stream import MAX_BEHIND, SLICE_US
 from ticktrim.errors import InputError
+from ticktrim.flags import BURNING_IN, GAP, OUT_OF_RANGE, RESTARTED, gap_lasts
 from ticktrim.graph.signature import Meaning, Signature
 from ticktrim.runtime.counters import Counters
 from ticktrim.runtime.limits import Limits, Refusal
@@ -20,8 +22,20 @@ from ticktrim.runtime.ranges import InputRanges
 from ticktrim.runtime.scheduler import Scheduler
 from ticktrim.runtime.sequences import Sequences
 from ticktrim.runtime.swap import Swap
-from ticktrim.runtime.symbol import GAP, OUT_OF_RANGE, RESTARTED, Symbol
-from ticktrim.tick_rules import is_gap, is_live_break, longest_pause_ns
+from ticktrim.runtime.symbol import Symbol
+from ticktrim.tick_rules import (
+    BREAK_S,
+    HeldTick,
+    hold_or_restart,
+    is_gap,
+    is_live_break,
+    is_repeat,
+    longest_pause_ns,
+    rows_after_gap,
+)
+
+FREE_LONE_ANSWERS = 4  # a symbol that needs more of them finds no idle time for its rebuild, so its ticks pay for it
+LONGEST_REBUILD_S = 10.0  # after a swap; whatever is left by then is the loop's ordinary work
 
 
 class Runtime:
@@ -31,59 +45,137 @@ class Runtime:
     """
 
     def __init__(
-        self, model: Model, limits: Limits, slice_us: float = SLICE_US, clock: Callable[[], float] = time.monotonic
+        self,
+        model: Model,
+        limits: Limits,
+        slice_us: float = SLICE_US,
+        clock: Callable[[], float] = time.monotonic,
+        break_s: float | None = BREAK_S,
     ) -> None:
+        """`break_s` is the trading break for a model that states none. With None, no pause is one."""
         self.name = model.name
         self.limits = limits
         self.budget_us: float | None = None
-        self.counters = Counters()
+        self.counters = Counters(limits.max_age_s)
         self.symbols: dict[Symbol, None] = {}  # an ordered set
         self.sequences = Sequences(self.open_symbol, self.close_symbol, clock)
+        self._clock = clock
+        self._default_break_s = break_s
         self._scheduler = Scheduler(slice_us)
         self._ranges: InputRanges | None = None
-        self._swap: Swap | None = None
-        self._retired: list[Stream] = []  # the last model's streams, which are freed one at a time
+        self._swap: Swap | None = None  # whose model does not answer yet
+        self._last_swap: Swap | None = None  # whose model answers, while symbols have yet to move to it
+        self._unmoved: dict[Symbol, None] = {}  # whose streams are an earlier model's
+        self._rebuild_ends_s = -math.inf
         self._newest: Symbol | tuple[bytes, bool] | None = None  # a whole window is its values and `doubles`
         self._newest_call: Calls = "stream"
+        self._answered: Symbol | None = None  # the newest symbol to be pushed, until its window next changes
+        self._answer: bytes | None = None  # and its signal
         self._adopt(model)
 
     # Ticks
 
-    def push(self, symbol: Symbol, row: bytes, doubles: bool, sequence: int, event_time_ns: int) -> bytes | None:
-        """The float32 signal for one whole row, or None while the window fills. Sets `symbol.flags`."""
+    def push(
+        self, symbol: Symbol, row: bytes, doubles: bool, sequence: int, event_time_ns: int, expired: bool = False
+    ) -> bytes | None:
+        """The float32 signal for one whole row. Sets `symbol.flags`.
+
+        There is none while the window fills, and none for an `expired` tick, which only enters the window.
+        """
+        if symbol.outdated:
+            self._update(symbol)
         flags = 0
-        if sequence != symbol.sequence + 1:
-            symbol.check_order(sequence)
-            if is_gap(symbol.sequence, sequence):
-                flags = GAP
+        follows_gap = False
+        if symbol.sequence and (sequence != symbol.sequence + 1 or symbol.held):
+            if symbol.held or is_repeat(symbol.sequence, sequence):
+                flags = self._hold_or_restart(symbol, row, doubles, sequence, event_time_ns)
+            follows_gap = is_gap(symbol.sequence, sequence)
         if event_time_ns and is_live_break(symbol.event_time_ns, event_time_ns, self._longest_pause_ns):
-            self.checked_rows(row, doubles)  # a refused tick must restart nothing
-            symbol.stream.reset()
-            symbol.restarts += 1
-            flags |= RESTARTED
+            self._replace_window(symbol, self.checked_rows(row, doubles)[:0])  # a refused tick must restart nothing
+            flags = RESTARTED
         failure = None
         try:
-            signal = symbol.stream.push_bytes(row, doubles)
+            if expired or symbol.rebuilding:
+                signal = self._push_lazily(symbol, row, doubles, expired)
+            else:
+                signal = symbol.stream.push_bytes(row, doubles)
         except InputError as error:
             raise Refusal("not_finite", str(error)) from None
         except SignalError as error:  # the tick has entered the window all the same
+            signal = None
             failure = str(error)
-        if self._ranges is not None and self._ranges.is_far(row, doubles):
+            symbol.restarts += 1  # a model with carried state begins again
+            symbol.filling = True
+
+        if symbol.filling:
+            symbol.filling = symbol.stream.seen < self._window
+            if symbol.filling and signal is not None:
+                flags |= BURNING_IN
+        if follows_gap:
+            symbol.gap_left = gap_lasts(self._window) if symbol.stream.seen > 1 else 1
+        if self._ranges is not None and self._ranges.last_far(row, doubles):
+            symbol.far_left = self._window
+        if symbol.gap_left:
+            symbol.gap_left -= 1
+            flags |= GAP
+        if symbol.far_left:
+            symbol.far_left -= 1
             flags |= OUT_OF_RANGE
         if flags:
             self.counters.count_flags(flags)
         symbol.sequence = sequence
         symbol.event_time_ns = event_time_ns
         symbol.flags = flags
-        self._newest = symbol
+        self._newest = self._answered = symbol
         self._newest_call = "stream"
+        self._answer = signal
         self._changed(symbol)
         if failure:
             raise Refusal("signal_not_finite", failure)
         return signal
 
+    def _hold_or_restart(self, symbol: Symbol, row: bytes, doubles: bool, sequence: int, event_time_ns: int) -> int:
+        """Refuses a repeat, unless it shows that the feed has restarted. Returns the flag `RESTARTED` or no flag."""
+        checked = self.checked_rows(row, doubles)
+        held = symbol.held
+        restarts = hold_or_restart(
+            held,
+            HeldTick(checked.tobytes(), sequence, event_time_ns),
+            symbol.sequence,
+            symbol.event_time_ns,
+            lambda: [each.tobytes() for each in symbol.stream.ticks()],
+            self._window,
+            self._longest_pause_ns,
+        )
+        if not restarts:
+            check_order(symbol, sequence)
+            return 0
+        rows = np.frombuffer(b"".join(each.row for each in held), checked.dtype).reshape(-1, checked.size)
+        self._replace_window(symbol, rows, rows_after_gap([each.sequence for each in held]))
+        _, symbol.sequence, symbol.event_time_ns = held[-1] if held else (b"", 0, 0)
+        held.clear()
+        return RESTARTED
+
+    def _push_lazily(self, symbol: Symbol, row: bytes, doubles: bool, expired: bool) -> bytes | None:
+        """A push would first do all the work that the stream owes. One answer needs only a window's worth."""
+        stream = symbol.stream
+        if not expired and stream.behind <= MAX_BEHIND:
+            symbol.rebuilding = False
+            symbol.lone_answers = 0
+            return stream.push_bytes(row, doubles)
+        stream.enter(np.frombuffer(row, np.float64 if doubles else np.float32))
+        symbol.rebuilding = True
+        if expired or stream.seen < self._window:
+            return None
+        began_s = time.perf_counter()
+        signal = self._spare.answer_alone(stream.ticks())
+        symbol.lone_answers += 1
+        if symbol.lone_answers > FREE_LONE_ANSWERS:
+            stream.work(1e6 * (time.perf_counter() - began_s))
+        return signal
+
     def predict(self, window: bytes, doubles: bool, model: Model) -> tuple[bytes, int]:
-        """The float32 signal for one whole window, and the flags of its newest tick.
+        """The float32 signal for one whole window, and its flags.
 
         The caller names the model, so that all of a batch is answered by the one that was in service at its start.
         """
@@ -95,26 +187,47 @@ class Runtime:
             raise Refusal("signal_not_finite", str(error)) from None
         self._newest = (window, doubles)
         self._newest_call = "window"
-        if self._ranges is not None and self._ranges.is_far(window, doubles):
+        if self._ranges is not None and self._ranges.last_far(window, doubles):
             self.counters.count_flags(OUT_OF_RANGE)
             return signal, OUT_OF_RANGE
         return signal, 0
 
-    def prime(self, symbol: Symbol, rows: np.ndarray, sequence: int, event_time_ns: int) -> None:
-        """Replaces a symbol's window. `sequence` and `event_time_ns` are those of the last row."""
-        symbol.stream.prime(rows)
+    def prime(
+        self, symbol: Symbol, rows: np.ndarray, sequence: int, event_time_ns: int, after_gap: int | None = None
+    ) -> None:
+        """Replaces a symbol's window. `sequence` and `event_time_ns` are those of the last row.
+
+        If ticks are missing from this history, `after_gap` says how many rows came after the last such place.
+        """
+        if symbol.outdated:
+            self._update(symbol)
+        self._replace_window(symbol, rows[-self._window :], after_gap)
         symbol.sequence = sequence
         symbol.event_time_ns = event_time_ns
-        symbol.restarts += 1
+        symbol.held.clear()
         self.counters.actions["prime"] += 1
         self._changed(symbol)
+
+    def _replace_window(self, symbol: Symbol, rows: np.ndarray, after_gap: int | None = None) -> None:
+        symbol.stream.prime(rows)
+        symbol.restarts += 1
+        symbol.rebuilding = True
+        symbol.filling = True
+        symbol.gap_left = 0 if after_gap is None else max(0, gap_lasts(self._window) - after_gap)
+        symbol.far_left = self._far_left(rows)
+        self._answered = None
+
+    def _far_left(self, rows: np.ndarray) -> int:
+        """How many more signals the last far tick among a window's rows will flag."""
+        number = self._ranges.last_far(rows.tobytes(), rows.dtype == np.float64) if self._ranges else 0
+        return self._window - 1 - (len(rows) - number) if number else 0
 
     def checked_rows(self, values: bytes, doubles: bool) -> np.ndarray:
         """Whole rows as the model takes them, or a refusal."""
         signature = self.model.signature
         given = np.frombuffer(values, np.float64 if doubles else np.float32).reshape(-1, signature.features)
         try:
-            return as_numbers(given, np.dtype(signature.dtype), given.shape, "the input")
+            return as_numbers(given, np.dtype(signature.dtype), given.shape, "the input", signature.missing)
         except InputError as error:
             raise Refusal("not_finite", str(error)) from None
 
@@ -131,6 +244,12 @@ class Runtime:
             return newest.stream.ticks() if newest.stream.seen >= self.model.signature.window else None
         return None if newest is None else self.checked_rows(*newest).copy()
 
+    def sample_answer(self) -> tuple[np.ndarray, bytes, Model] | None:
+        """The newest streamed signal, with its window and its model, unless it has been sampled already."""
+        symbol = self._answered
+        self._answered = None
+        return (symbol.stream.ticks(), self._answer, self.model) if symbol and self._answer else None
+
     # Symbols
 
     @property
@@ -142,7 +261,7 @@ class Runtime:
     def most_symbols(self) -> int:
         return min(self.limits.symbols, self.limits.state_bytes // self.symbol_bytes)
 
-    def open_symbol(self) -> Symbol:
+    def open_symbol(self, name: str = "") -> Symbol:
         if len(self.symbols) >= self.most_symbols:
             self.sequences.evict_one(self.limits.sequence_idle_s)
         if len(self.symbols) >= self.most_symbols:
@@ -150,7 +269,7 @@ class Runtime:
             raise Refusal(
                 "limit", f"the server holds its limit of {len(self.symbols)} symbols: reset one, or raise {option}"
             )
-        symbol = Symbol(self.model.stream())
+        symbol = Symbol(self.model.stream(), name)
         self.symbols[symbol] = None
         if self._swap is not None:
             self._swap.follow(symbol)
@@ -158,11 +277,25 @@ class Runtime:
 
     def close_symbol(self, symbol: Symbol) -> None:
         del self.symbols[symbol]
+        self._unmoved.pop(symbol, None)
         self._scheduler.discard(symbol.stream)
-        if self._swap is not None:
-            self._swap.forget(symbol)
+        for swap in (self._swap, self._last_swap):
+            if swap is not None:
+                swap.forget(symbol)
         if self._newest is symbol:
             self._newest = None
+
+    def _update(self, symbol: Symbol) -> None:
+        """Moves an outdated symbol to the model in service, and judges its window by the ranges in force."""
+        symbol.outdated = False
+        if self._last_swap is not None and symbol in self._unmoved:
+            del self._unmoved[symbol]
+            symbol.stream = self._last_swap.take(symbol)
+            symbol.restarts += 1
+            symbol.rebuilding = True
+            symbol.lone_answers = 0
+            self._changed(symbol)
+        symbol.far_left = self._far_left(symbol.stream.ticks())
 
     # Between ticks
 
@@ -172,10 +305,20 @@ class Runtime:
         if self._swap is not None:
             self._advance(self._swap, away_s)
             return True
-        if self._retired:
-            self._scheduler.discard(self._retired.pop())
+        if self._last_swap is not None:
+            if self._unmoved:
+                self._update(next(reversed(self._unmoved)))
+            else:
+                self._last_swap = None
             return True
         return more
+
+    @property
+    def rebuilding(self) -> bool:
+        """Whether a swap has left symbols whose answers cost a window's work, and so say little of the new model."""
+        if not (self._unmoved or self._scheduler.rebuilding):
+            self._rebuild_ends_s = -math.inf
+        return self._clock() < self._rebuild_ends_s
 
     @property
     def backlog(self) -> int:
@@ -186,17 +329,19 @@ class Runtime:
         """Runs what an answer would, to keep it in the caches, and changes nothing."""
         self.model.touch(self._newest_call)
         if self._ranges is not None:
-            self._ranges.is_far(self._zero_row, True)
+            self._ranges.last_far(self._zero_row, True)
 
     # Changing the model
 
-    def set_budget(self, budget_us: float) -> None:
+    def set_budget(self, budget_us: float, calls: Calls = "stream") -> None:
         self.budget_us = budget_us
-        self.counters.set_budget(budget_us)
+        self.counters.set_budget(budget_us, calls)
 
     def set_ranges(self, low: Sequence[float], high: Sequence[float]) -> None:
         self.check_ranges(low, high)
         self._ranges = InputRanges(low, high)
+        for symbol in self.symbols:
+            symbol.outdated = True
 
     def check_ranges(self, low: Sequence[float], high: Sequence[float]) -> None:
         if not len(low) == len(high) == self.model.signature.features:
@@ -209,7 +354,7 @@ class Runtime:
 
     @property
     def swapping(self) -> bool:
-        return self._swap is not None or bool(self._retired)
+        return self._swap is not None or self._last_swap is not None
 
     def begin_swap(self, model: Model) -> Future[None]:
         """Has `work` move every symbol to the warmed `model`. The future is done once that model answers.
@@ -221,24 +366,46 @@ class Runtime:
         while len(self.symbols) * model.state_bytes > self.limits.state_bytes:
             if not self.sequences.evict_one(self.limits.sequence_idle_s):
                 raise InputError("the new model's state for the open symbols does not fit: raise --max-state-mb")
-        self._swap = Swap(model, self.symbols)
+        self._swap = Swap(model, self.symbols, self._clock)
         return self._swap.result
 
     def _advance(self, swap: Swap, away_s: float) -> None:
         try:
             if not swap.result.cancelled() and swap.advance(away_s):
-                self._retired += swap.take_over()
-                self._adopt(swap.model)
+                self._take_over(swap)
                 swap.result.set_result(None)
         except Exception as error:  # whoever asked for the swap hears of it, and the old model serves on
             swap.result.set_exception(error)
         if swap.result.done():
             self._swap = None
 
+    def _take_over(self, swap: Swap) -> None:
+        """From now on the new model answers. Each symbol moves to it at its next tick, or earlier in `work`."""
+        self._adopt(swap.model)
+        self._last_swap = swap
+        self._unmoved = dict(self.symbols)
+        for symbol in self.symbols:
+            symbol.outdated = True
+        self._scheduler = Scheduler(self._scheduler.slice_us)
+        self._rebuild_ends_s = self._clock() + LONGEST_REBUILD_S
+        self._answered = None
+
     def _adopt(self, model: Model) -> None:
+        self._spare = model.stream()  # for the answers of symbols that are being rebuilt
         self.model = model
-        self._longest_pause_ns = longest_pause_ns(model.signature.meaning.break_s)
+        self.break_s = model.signature.meaning.break_s or self._default_break_s
+        self._longest_pause_ns = longest_pause_ns(self.break_s)
+        self._window = model.signature.window
         self._zero_row = np.zeros(model.signature.features).tobytes()
+
+
+def check_order(symbol: Symbol, sequence: int) -> None:
+    if is_repeat(symbol.sequence, sequence):
+        raise Refusal(
+            "sequence",
+            f"sequence number {sequence} does not follow {symbol.sequence}: send a higher one. "
+            "If the feed has restarted, signals resume within one window",
+        )
 
 
 def warmed(model: bytes, name: str) -> Model:

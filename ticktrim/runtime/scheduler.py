@@ -1,6 +1,6 @@
 """Left-over work in short slices, most urgent first."""
 
-from ticktrim.engine.stream import SLICE_US, Progress, Stream
+from ticktrim.engine.stream import MAX_BEHIND, SLICE_US, Progress, Stream
 
 
 class Scheduler:
@@ -14,10 +14,13 @@ class Scheduler:
         """`math.inf` gives each stream's catch-up in one piece."""
         self.slice_us = slice_us
         # Dictionaries as ordered sets. One slice readies most streams for their next answer, so each gets
-        # that before any gets a second: a long rebuild must not hold up the others.
+        # that before any gets a second.
         self._fresh: dict[Stream, None] = {}
         self._unready: dict[Stream, None] = {}
         self._ready: dict[Stream, None] = {}
+        # Last of all, since they can answer without it, and one client's primes must not slow another's ticks.
+        # The one that ticked last goes first, so busy symbols are rebuilt before quiet ones.
+        self._rebuilding: dict[Stream, None] = {}
 
     def add(self, stream: Stream) -> None:
         self._fresh[stream] = None
@@ -26,24 +29,32 @@ class Scheduler:
         self._fresh.pop(stream, None)
         self._unready.pop(stream, None)
         self._ready.pop(stream, None)
+        self._rebuilding.pop(stream, None)
 
     def run_slice(self) -> bool:
         """Returns whether work is left."""
-        queue = self._fresh or self._unready or self._ready
+        queue = self._fresh or self._unready or self._ready or self._rebuilding
         if not queue:
             return False
-        stream = next(iter(queue))
+        stream = next(reversed(queue) if queue is self._rebuilding else iter(queue))
         progress = stream.work(self.slice_us)
         if progress is Progress.DONE:
             self.discard(stream)
         else:
-            next_queue = self._ready if progress is Progress.READY else self._unready
+            if progress is Progress.READY:
+                next_queue = self._ready
+            else:
+                next_queue = self._rebuilding if stream.behind > MAX_BEHIND else self._unready
             if next_queue is not queue:
                 self.discard(stream)
                 next_queue[stream] = None
-        return bool(self._fresh or self._unready or self._ready)
+        return bool(self._fresh or self._unready or self._ready or self._rebuilding)
+
+    @property
+    def rebuilding(self) -> bool:
+        return bool(self._rebuilding)
 
     @property
     def backlog(self) -> int:
         """Ticks whose left-over work is not done, over all streams. For scrapes, not for each tick."""
-        return sum(stream.behind for stream in self._fresh | self._unready | self._ready)
+        return sum(stream.behind for stream in self._fresh | self._unready | self._ready | self._rebuilding)

@@ -1,16 +1,15 @@
-"""Every symbol's state, rebuilt for a new model while the old one goes on answering."""
+"""Every symbol's state, rebuilt for a new model: ahead of the change while there is time, and after it otherwise."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 from time import perf_counter
 from typing import NamedTuple
 
-from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
 from ticktrim.engine.stream import SLICE_US, Progress, Stream
 from ticktrim.runtime.symbol import Symbol
 
+HEAD_START_S = 0.2  # the longest that the old model goes on answering
 LONGEST_ABSENCE_S = 0.001  # a longer wait for its turn earns a swap no longer a slice
 
 
@@ -23,11 +22,16 @@ class _Copy(NamedTuple):
 
 
 class Swap:
-    """Rebuilds symbols in rounds. A symbol that changes after its turn is brought up to date in the next round."""
+    """Rebuilds symbols in rounds. A symbol that changes after its turn is brought up to date in the next round.
 
-    def __init__(self, model: Model, symbols: Iterable[Symbol]) -> None:
+    With few symbols that ends within the head start, and no tick notices the change.
+    """
+
+    def __init__(self, model: Model, symbols: Iterable[Symbol], clock: Callable[[], float]) -> None:
         self.model = model
         self.result: Future[None] = Future()
+        self._clock = clock
+        self._due_s = clock() + HEAD_START_S
         self._copies: dict[Symbol, _Copy] = {}
         self._this_round: dict[Symbol, None] = {}
         self._next_round = dict.fromkeys(symbols)
@@ -44,20 +48,21 @@ class Swap:
             table.pop(symbol, None)
 
     def advance(self, away_s: float) -> bool:
-        """Does one slice, and returns whether every symbol is rebuilt and up to date.
+        """Does one slice, and returns whether it is time for the new model to answer.
 
         On a quiet loop a slice is one short step. The more time ticks took since the last one, and the more
-        rounds they have forced, the longer it is: a swap must end under overload too, to relieve it.
+        rounds they have forced, the longer it is.
         """
+        if self._clock() >= self._due_s:
+            return True
         deadline_s = perf_counter() + min(away_s, LONGEST_ABSENCE_S) * self._rounds / 2
         return all(perf_counter() < deadline_s for _ in self._steps)
 
-    def take_over(self) -> list[Stream]:
-        """Gives each symbol its new stream, and returns the old ones."""
-        old = [symbol.stream for symbol in self._copies]
-        for symbol, copy in self._copies.items():
-            symbol.stream = copy.stream
-        return old
+    def take(self, symbol: Symbol) -> Stream:
+        """The symbol's stream under the new model. It has all the ticks, but may have work left on them."""
+        stream = self._copy(symbol)
+        self.forget(symbol)
+        return stream
 
     def _rebuild_all(self) -> Iterator[None]:
         """Yields after each short step."""
@@ -67,24 +72,22 @@ class Swap:
             self._rounds += 1
             while self._this_round:
                 symbol, _ = self._this_round.popitem()
-                yield from self._rebuild(symbol)
+                self._next_round.pop(symbol, None)
+                stream = self._copy(symbol)
+                yield
+                while stream.work(SLICE_US) is not Progress.DONE:
+                    yield
 
-    def _rebuild(self, symbol: Symbol) -> Iterator[None]:
+    def _copy(self, symbol: Symbol) -> Stream:
+        """Gives the symbol's copy the ticks that it lacks."""
         ticks = symbol.stream.ticks()
         copy = self._copies.get(symbol)
         stream = copy.stream if copy else self.model.stream()
         missed = symbol.stream.seen - copy.seen if copy and copy.restarts == symbol.restarts else len(ticks)
-        self._copies[symbol] = _Copy(stream, symbol.restarts, symbol.stream.seen)
-        self._next_round.pop(symbol, None)
         if missed >= len(ticks):
             stream.prime(ticks)
-            missed = 0
-        yield
-        for tick in ticks[len(ticks) - missed :]:
-            while stream.work(SLICE_US) is Progress.NOT_READY:
-                yield
-            with suppress(SignalError):
-                stream.push(tick)
-            yield
-        while stream.work(SLICE_US) is not Progress.DONE:
-            yield
+        else:
+            for tick in ticks[len(ticks) - missed :]:
+                stream.enter(tick)
+        self._copies[symbol] = _Copy(stream, symbol.restarts, symbol.stream.seen)
+        return stream

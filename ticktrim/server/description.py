@@ -19,10 +19,14 @@ def describe(serving: ServingLoop, control: pb.Control | None) -> pb.Description
         signal_shape=signature.signal_shape,
         inputs=signature.meaning.inputs,
         outputs=signature.meaning.outputs,
-        break_s=signature.meaning.break_s,
+        break_s=runtime.break_s,
+        missing=signature.missing,
         budget_us=runtime.budget_us,
         limits=pb.Limits(
-            message_bytes=runtime.limits.message_bytes, streams=runtime.limits.streams, symbols=runtime.most_symbols
+            message_bytes=runtime.limits.message_bytes,
+            streams=runtime.limits.streams,
+            symbols=runtime.most_symbols,
+            max_age_s=runtime.limits.max_age_s,
         ),
         activity=pb.Activity(
             uptime_s=time.monotonic() - counters.started_s,

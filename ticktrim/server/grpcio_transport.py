@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from time import perf_counter_ns
 from typing import NoReturn
+from weakref import WeakValueDictionary
 
 import grpc
 from grpc.aio import EOF, InternalError, ServicerContext
@@ -14,6 +15,7 @@ from grpc_reflection.v1alpha import reflection
 
 from ticktrim.errors import InputError
 from ticktrim.runtime.limits import Refusal
+from ticktrim.runtime.sequences import Connection
 from ticktrim.server.listen import Address, ServerTls
 from ticktrim.server.methods import STATUSES, Bidirectional, Conversation, Methods, Unary
 from ticktrim.server.serving_loop import ServingLoop
@@ -45,6 +47,7 @@ class GrpcioTransport:
     def __init__(self, serving: ServingLoop, services: dict[str, Methods]) -> None:
         self._serving = serving
         self._service_names = list(services)
+        self._connections: WeakValueDictionary[str, Connection] = WeakValueDictionary()  # by peer
         self._health = health.aio.HealthServicer()
         limits = serving.runtime.limits
         threads = set(threading.enumerate())
@@ -88,9 +91,13 @@ class GrpcioTransport:
             return grpc.unary_unary_rpc_method_handler(partial(self._serve_unary, method))
         return grpc.stream_stream_rpc_method_handler(partial(self._serve_stream, method))
 
+    def _connection(self, context: ServicerContext) -> Connection:
+        """grpcio names a call's peer, but does not say when it leaves."""
+        return self._connections.setdefault(context.peer(), Connection(sees_close=False))
+
     async def _serve_unary(self, method: Unary, message: bytes, context: ServicerContext) -> bytes:
         try:
-            reply = method.answer(message, perf_counter_ns())
+            reply = method.answer(message, perf_counter_ns(), self._connection(context))
             if not isinstance(reply, bytes):
                 reply = await reply
         except Refusal as refusal:
@@ -103,7 +110,7 @@ class GrpcioTransport:
     async def _serve_stream(self, method: Bidirectional, _: object, context: ServicerContext) -> None:
         try:
             with self._serving.calls.stream():
-                conversation = method.open()
+                conversation = method.open(self._connection(context))
                 try:
                     await self._answer_all(conversation, context)
                 finally:

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ticktrim.bundle.manifest import Calls
+from ticktrim.flags import FLAGS
+from ticktrim.runtime.counters import is_expired
 from ticktrim.runtime.limits import BATCH_WINDOWS, Refusal, check_symbol
-from ticktrim.runtime.sequences import Owner
-from ticktrim.runtime.symbol import FLAGS
+from ticktrim.runtime.runtime import check_order
+from ticktrim.runtime.sequences import Connection, Owner
 from ticktrim.server import tensors
 from ticktrim.server.inference_metadata import check_model, metadata_methods, parse
 from ticktrim.server.methods import Bidirectional, Methods, Unary
@@ -17,22 +20,44 @@ from ticktrim.wire import inference_pb2 as oip
 
 SERVICE = "inference.GRPCInferenceService"
 
+_PARAMETER_TYPES: dict[str, tuple[type, ...]] = {
+    # Triton's. It also keeps for itself all names that begin with "triton_".
+    "sequence_id": (int, str),
+    "sequence_start": (bool,),
+    "sequence_end": (bool,),
+    "priority": (int,),
+    "timeout": (int,),  # in microseconds
+    "headers": (str,),
+    "binary_data_output": (bool,),
+    # ticktrim's own.
+    "sequence_number": (int,),
+    "event_time_ns": (int,),
+    "send_time_ns": (int,),
+    "rows_after_gap": (int,),
+}
+_TYPE_NAMES = {int: "an integer", str: "a string", bool: "a boolean"}
+_NEVER_NEGATIVE = ("timeout", "sequence_number", "rows_after_gap")
+
 
 def inference_methods(serving: ServingLoop) -> Methods:
+    async def infer(message: bytes, received_ns: int, connection: Connection) -> bytes:
+        return await InferConversation(serving, connection, owned=None).answer_once(message, received_ns)
+
     return {
         **metadata_methods(serving),
-        "ModelInfer": Unary(InferConversation(serving, owned=None).answer_once),
-        "ModelStreamInfer": Bidirectional(lambda: InferConversation(serving, owned=set())),
+        "ModelInfer": Unary(infer),
+        "ModelStreamInfer": Bidirectional(lambda connection: InferConversation(serving, connection, owned=set())),
     }
 
 
 class InferConversation:
-    """Answers `ModelInferRequest`s: those of one stream, or all the unary ones."""
+    """Answers `ModelInferRequest`s: those of one stream, or one unary call."""
 
-    def __init__(self, serving: ServingLoop, owned: Owner | None) -> None:
+    def __init__(self, serving: ServingLoop, connection: Connection, owned: Owner | None) -> None:
         """`owned` collects the sequences that end with the stream. Unary calls own none."""
         self._runtime = serving.runtime
         self._calls = serving.calls
+        self._connection = connection
         self._owned = owned
         self._signature = serving.runtime.model.signature  # a swap keeps every name and shape
         self._doubles = self._signature.dtype == "float64"
@@ -65,22 +90,30 @@ class InferConversation:
         response.model_version = model.version
         check_model(runtime, request.model_name, request.model_version)
         windows = tensors.read_windows(request, self._signature)
-        parameters = {name: _value(request.parameters[name]) for name in request.parameters}
-        send_time_ns = _integer(parameters, "send_time_ns")
+        parameters = _parameters(request)
+        send_time_ns = parameters.get("send_time_ns", 0)
+        timeout_ns = 1000 * parameters.get("timeout", 0)
+        expired = timeout_ns != 0 and is_expired(timeout_ns, received_ns, send_time_ns)
+        calls: Calls = "stream" if parameters.get("sequence_id") else "window"
         signals: list[bytes] = []
         flags = 0
-        if parameters.get("sequence_id"):
+        if calls == "stream":
             if len(windows) > 1:
                 raise tensors.wrong_shape(request, self._signature)
-            signal, flags = self._step(windows[0], parameters)
+            signal, flags = self._step(windows[0], parameters, expired)
             if signal is not None:
                 signals.append(signal)
-            response.parameters["warming_up"].bool_param = signal is None
+            response.parameters["warming_up"].bool_param = signal is None and not expired
+            if expired:  # not an error, after which a client would send the tick again
+                runtime.counters.expired += 1
+                response.parameters["expired"].bool_param = True
         else:
             self._check_batch(request, windows, parameters)
+            if expired:
+                raise Refusal("expired", f"the request waited longer than its timeout of {timeout_ns // 1000} µs")
             for window in windows:
                 if signals:  # each window of a batch is a tick of its own, and others get their turn between
-                    runtime.counters.count_answer(received_ns, send_time_ns)
+                    flags |= runtime.counters.count_answer(received_ns, send_time_ns, calls)[1]
                     await self._let_others_in()
                     received_ns = perf_counter_ns()
                 signal, window_flags = runtime.predict(window.tobytes(), self._doubles, model)
@@ -89,10 +122,11 @@ class InferConversation:
         shape = (len(signals), *self._signature.signal_shape)
         response.outputs.add(name=self._signature.output_name, datatype="FP32", shape=shape)
         response.raw_output_contents.append(b"".join(signals))
+        latency_ns, stale = runtime.counters.count_answer(received_ns, send_time_ns, calls)
+        response.parameters["latency_ns"].int64_param = latency_ns
         for name, bit in FLAGS.items():
-            if flags & bit:
+            if (flags | stale) & bit:
                 response.parameters[name].bool_param = True
-        response.parameters["latency_ns"].int64_param = runtime.counters.count_answer(received_ns, send_time_ns)
 
     def _check_batch(self, request: oip.ModelInferRequest, windows: np.ndarray, parameters: dict[str, Any]) -> None:
         if parameters.get("sequence_start") or parameters.get("sequence_end"):
@@ -109,41 +143,49 @@ class InferConversation:
         finally:
             self._calls.end_reply()
 
-    def _step(self, rows: np.ndarray, parameters: dict[str, Any]) -> tuple[bytes | None, int]:
+    def _step(self, rows: np.ndarray, parameters: dict[str, Any], expired: bool) -> tuple[bytes | None, int]:
         """One call of a sequence: a tick, or history whose last row is answered. Returns the signal and its flags."""
         runtime = self._runtime
         key = parameters["sequence_id"]
         if type(key) is str:
             check_symbol(key)
-        elif type(key) is not int:
-            raise Refusal("malformed", "sequence_id has the wrong type: send an integer or a string")
-        starts = parameters.get("sequence_start")
-        number = _integer(parameters, "sequence_number")
-        event_time_ns = _integer(parameters, "event_time_ns")
+        starts = parameters.get("sequence_start", False)
+        number = parameters.get("sequence_number", 0)
         if not starts and 1 < len(rows) < self._signature.window:
             raise Refusal("shape", f"{len(rows)} ticks came at once: send history with sequence_start")
         if starts or len(rows) > 1:
             runtime.checked_rows(rows.tobytes(), self._doubles)  # refuses bad ones before anything is replaced
-        if starts:
-            runtime.sequences.start(key)
-        symbol = runtime.sequences.use(key, self._owned)
+        symbol = runtime.sequences.use(key, self._connection, self._owned, starts)
         try:
             if len(rows) > 1:
-                symbol.check_order(number)
-                runtime.prime(symbol, rows[:-1], symbol.sequence, event_time_ns=0)
-            return runtime.push(symbol, rows[-1].tobytes(), self._doubles, number, event_time_ns), symbol.flags
+                check_order(symbol, number)
+                after_gap = parameters.get("rows_after_gap")  # it counts the last row too
+                runtime.prime(symbol, rows[:-1], 0, 0, after_gap - 1 if after_gap else None)
+            event_time_ns = parameters.get("event_time_ns", 0)
+            signal = runtime.push(symbol, rows[-1].tobytes(), self._doubles, number, event_time_ns, expired)
+            return signal, symbol.flags
         finally:
             if parameters.get("sequence_end"):
                 runtime.sequences.end(key)
 
 
-def _value(parameter: oip.InferParameter) -> Any:
-    choice = parameter.WhichOneof("parameter_choice")
-    return choice and getattr(parameter, choice)
-
-
-def _integer(parameters: dict[str, Any], name: str) -> int:
-    value = parameters.get(name, 0)
-    if type(value) is not int:
-        raise Refusal("malformed", f"{name} has the wrong type: send an integer")
-    return value
+def _parameters(request: oip.ModelInferRequest) -> dict[str, Any]:
+    """Refuses an unknown one: a misspelt name would turn off a check in silence."""
+    values = {}
+    for name in request.parameters:
+        if name.startswith("triton_"):
+            continue
+        if name not in _PARAMETER_TYPES:
+            raise Refusal("malformed", f"the parameter {name[:32]!r} is unknown: use {', '.join(_PARAMETER_TYPES)}")
+        parameter = request.parameters[name]
+        choice = parameter.WhichOneof("parameter_choice")
+        value: Any = choice and getattr(parameter, choice)
+        if type(value) not in _PARAMETER_TYPES[name]:
+            wanted = " or ".join(_TYPE_NAMES[kind] for kind in _PARAMETER_TYPES[name])
+            raise Refusal("malformed", f"{name} has the wrong type: send {wanted}")
+        if name in _NEVER_NEGATIVE and value < 0:
+            raise Refusal("malformed", f"{name} is {value}: send 0 or more")
+        if name.endswith("_ns") and value >= 2**63:
+            raise Refusal("malformed", f"{name} is {value}: send a signed 64-bit integer")
+        values[name] = value
+    return values

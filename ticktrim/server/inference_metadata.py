@@ -14,7 +14,7 @@ from ticktrim.tick_rules import SYMBOL_BYTES
 from ticktrim.wire import inference_pb2 as oip
 
 PLATFORM = "onnxruntime_onnx"  # as Triton and KServe name an ONNX model
-EXTENSIONS = ["sequence", "sequence(string_id)", "model_configuration", "parameters"]
+EXTENSIONS = ["sequence", "sequence(string_id)", "model_configuration", "parameters", "schedule_policy"]
 
 
 def metadata_methods(serving: ServingLoop) -> Methods:
@@ -27,7 +27,7 @@ def metadata_methods(serving: ServingLoop) -> Methods:
         return oip.ModelReadyResponse(ready=ready)
 
     def encoded(question: Any) -> Unary:
-        return Unary(lambda message, _: question(message).SerializeToString())
+        return Unary(lambda message, *_: question(message).SerializeToString())
 
     return {
         "ServerLive": encoded(lambda _: oip.ServerLiveResponse(live=True)),
@@ -80,6 +80,8 @@ def _model_config(runtime: Runtime, message: bytes) -> oip.ModelConfigResponse:
     config = oip.ModelConfigResponse.Config(
         name=request.name, platform=PLATFORM, max_batch_size=BATCH_WINDOWS if takes_batches else 0
     )
+    # perf_analyzer sends sequences only to a model that has this.
+    config.sequence_batching.max_sequence_idle_microseconds = round(runtime.limits.sequence_idle_s * 1e6)
     config.input.add(
         name=signature.input_name,
         data_type=f"TYPE_{tensors.DATATYPES[signature.dtype]}",

@@ -10,6 +10,7 @@ from typing import Protocol
 from grpc import StatusCode
 
 from ticktrim.runtime.limits import Reason
+from ticktrim.runtime.sequences import Connection
 
 Encoded = bytes | Awaitable[bytes]  # a reply, or one that lets other calls in while it is made
 
@@ -28,14 +29,15 @@ class Conversation(Protocol):
 class Unary:
     """One message and one reply. A `Refusal` ends the call with its reason's status."""
 
-    answer: Callable[[bytes, int], Encoded]  # takes the message, and when it was received in `perf_counter_ns`
+    # Takes the message, when it was received in `perf_counter_ns`, and the connection that it came over.
+    answer: Callable[[bytes, int, Connection], Encoded]
 
 
 @dataclass(frozen=True)
 class Bidirectional:
     """A stream of messages, each answered in order."""
 
-    open: Callable[[], Conversation]
+    open: Callable[[Connection], Conversation]
 
 
 Methods = dict[str, Unary | Bidirectional]  # of one service, by name
@@ -49,6 +51,8 @@ STATUSES: dict[Reason, StatusCode] = {
     "sequence": StatusCode.INVALID_ARGUMENT,
     "unknown_model": StatusCode.NOT_FOUND,
     "unknown_sequence": StatusCode.FAILED_PRECONDITION,
+    "sequence_in_use": StatusCode.ALREADY_EXISTS,
+    "expired": StatusCode.DEADLINE_EXCEEDED,
     "signal_not_finite": StatusCode.OUT_OF_RANGE,
     "limit": StatusCode.RESOURCE_EXHAUSTED,
     "shutting_down": StatusCode.UNAVAILABLE,

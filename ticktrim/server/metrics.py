@@ -21,7 +21,7 @@ def new_registry(runtime: Runtime, calls: OpenCalls, replica: str) -> CollectorR
     registry = CollectorRegistry()
     registry.register(_Collector(runtime, calls))
     ProcessCollector(registry=registry)
-    Info("ticktrim_replica", "This process.", registry=registry).info({"replica": replica})
+    Info("ticktrim_replica", "This process.", registry=registry).info({"replica": replica, "process": replica})
     return registry
 
 
@@ -35,7 +35,9 @@ class _Collector:
         model = {"name": runtime.name, "version": runtime.model.version}
         yield InfoMetricFamily("ticktrim_model", "The model in service.", model)
         if runtime.budget_us is not None:
-            yield GaugeMetricFamily("ticktrim_budget_seconds", "The bound on p99.", runtime.budget_us / 1e6)
+            budget = GaugeMetricFamily("ticktrim_budget_seconds", "The bound on p99.", labels=["calls"])
+            budget.add_metric([runtime.counters.calls], runtime.budget_us / 1e6)
+            yield budget
         yield GaugeMetricFamily("ticktrim_backlog_ticks", "Ticks with catch-up left.", runtime.backlog)
         yield GaugeMetricFamily("ticktrim_streams", "Open streams.", self._calls.streams)
         yield GaugeMetricFamily("ticktrim_symbols", "Symbols and sequences held.", len(runtime.symbols))
@@ -43,24 +45,29 @@ class _Collector:
         yield GaugeMetricFamily("ticktrim_state_bytes", "Memory that symbols hold.", state_bytes)
 
         counters = runtime.counters
-        yield _histogram(
-            "ticktrim_tick_latency_seconds",
-            "From receiving a tick to handing its reply to the transport.",
-            counters.latency,
+        latency = HistogramMetricFamily(
+            "ticktrim_tick_latency_seconds", "From a tick's arrival to its reply.", labels=["calls"]
         )
+        for calls, histogram in counters.latencies.items():
+            latency.add_metric([calls], _buckets(histogram), histogram.sum_ns / 1e9)
+        yield latency
         yield _histogram("ticktrim_tick_age_seconds", "From a tick's send time to its reply.", counters.age)
         yield _histogram("ticktrim_loop_lag_seconds", "How late the serving loop runs a timer.", counters.lag)
         yield CounterMetricFamily("ticktrim_ticks", "Ticks and whole windows accepted.", counters.ticks)
+        yield CounterMetricFamily("ticktrim_expired", "Ticks past their deadline.", counters.expired)
         yield CounterMetricFamily("ticktrim_loop_busy_seconds", "Time the loop was not idle.", counters.busy_s)
         yield GaugeMetricFamily("ticktrim_loop_load", "The busy share of the last second.", counters.load)
         yield _labelled("ticktrim_errors", "Error replies.", "reason", counters.errors)
-        yield _labelled("ticktrim_flags", "Ticks that were accepted and flagged.", "flag", counters.flags)
+        yield _labelled("ticktrim_flags", "Replies that were flagged.", "flag", counters.flags)
         yield _labelled("ticktrim_actions", "Symbols primed or reset.", "action", counters.actions)
 
 
 def _histogram(name: str, meaning: str, histogram: Histogram) -> HistogramMetricFamily:
-    buckets = [("+Inf" if edge_s == float("inf") else repr(edge_s), count) for edge_s, count in histogram.cumulative()]
-    return HistogramMetricFamily(name, meaning, buckets=buckets, sum_value=histogram.sum_ns / 1e9)
+    return HistogramMetricFamily(name, meaning, buckets=_buckets(histogram), sum_value=histogram.sum_ns / 1e9)
+
+
+def _buckets(histogram: Histogram) -> list[tuple[str, float]]:
+    return [("+Inf" if edge_s == float("inf") else repr(edge_s), count) for edge_s, count in histogram.cumulative()]
 
 
 def _labelled(name: str, meaning: str, label: str, counts: Mapping[Any, int]) -> CounterMetricFamily:

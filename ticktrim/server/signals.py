@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from ticktrim.flags import FLAGS
+from ticktrim.runtime.counters import is_expired
 from ticktrim.runtime.limits import Refusal, check_symbol
 from ticktrim.runtime.runtime import Runtime
-from ticktrim.runtime.symbol import FLAGS, Symbol
+from ticktrim.runtime.sequences import Connection
+from ticktrim.runtime.symbol import Symbol
 from ticktrim.server.description import describe
 from ticktrim.server.methods import Bidirectional, Methods, Unary
 from ticktrim.server.serving_loop import ServingLoop
@@ -27,14 +30,14 @@ _ENCODED_FLAGS = [  # for each set of flags
 def signal_methods(serving: ServingLoop, describe_control: Callable[[], pb.Control | None]) -> Methods:
     stateless = TickConversation(serving.runtime)
 
-    def predict(message: bytes, received_ns: int) -> bytes:
+    def predict(message: bytes, received_ns: int, _: Connection) -> bytes:
         try:
             return stateless.predict(codec.PackedWindow.FromString(message), received_ns)
         except DecodeError:
             raise _malformed("Window") from None
 
     return {
-        "Stream": Bidirectional(lambda: TickConversation(serving.runtime)),
+        "Stream": Bidirectional(lambda _: TickConversation(serving.runtime)),
         "Predict": Unary(predict),
         "Describe": Unary(lambda *_: describe(serving, describe_control()).SerializeToString()),
     }
@@ -86,13 +89,14 @@ class TickConversation:
         symbol, head = known
         sequence = tick.sequence
         row, doubles = self._values(tick, 1)
-        signal = self._runtime.push(symbol, row, doubles, sequence, tick.event_time_ns)
-        if signal is None:
-            body = pb.Reply(status=pb.STATUS_WARMING_UP, version=self._runtime.model.version).SerializeToString()
-        else:
-            body = self._encoded(signal)
-        tail = reply_tail(SEQUENCE_TAG, sequence, LATENCY_TAG, self._count_answer(received_ns, tick.send_time_ns))
-        return head + body + _ENCODED_FLAGS[symbol.flags] + tail
+        send_time_ns = tick.send_time_ns
+        timeout_ns = tick.timeout_ns
+        expired = timeout_ns != 0 and is_expired(timeout_ns, received_ns, send_time_ns)
+        signal = self._runtime.push(symbol, row, doubles, sequence, tick.event_time_ns, expired)
+        body = self._no_signal(expired) if signal is None else self._encoded(signal)
+        latency_ns, stale = self._count_answer(received_ns, send_time_ns)
+        tail = reply_tail(SEQUENCE_TAG, sequence, LATENCY_TAG, latency_ns)
+        return head + body + _ENCODED_FLAGS[symbol.flags | stale] + tail
 
     def predict(self, tick: Any, received_ns: int) -> bytes:
         name = tick.symbol
@@ -102,10 +106,20 @@ class TickConversation:
             self._window_symbol = name
             self._window_head = reply_head(name)
         window, doubles = self._values(tick, self._signature.window)
-        signal, flags = self._runtime.predict(window, doubles, self._runtime.model)
-        body = self._encoded(signal)
-        tail = reply_tail(SEQUENCE_TAG, tick.sequence, LATENCY_TAG, self._count_answer(received_ns, tick.send_time_ns))
-        return self._window_head + body + _ENCODED_FLAGS[flags] + tail
+        if tick.timeout_ns and is_expired(tick.timeout_ns, received_ns, tick.send_time_ns):
+            body = self._no_signal(expired=True)
+            flags = 0
+        else:
+            signal, flags = self._runtime.predict(window, doubles, self._runtime.model)
+            body = self._encoded(signal)
+        latency_ns, stale = self._count_answer(received_ns, tick.send_time_ns, "window")
+        tail = reply_tail(SEQUENCE_TAG, tick.sequence, LATENCY_TAG, latency_ns)
+        return self._window_head + body + _ENCODED_FLAGS[flags | stale] + tail
+
+    def _no_signal(self, expired: bool) -> bytes:
+        self._runtime.counters.expired += expired
+        status = pb.STATUS_EXPIRED if expired else pb.STATUS_WARMING_UP
+        return pb.Reply(status=status, version=self._runtime.model.version).SerializeToString()
 
     def _encoded(self, signal: bytes) -> bytes:
         """A good reply's status, version and signal."""
@@ -144,13 +158,13 @@ class TickConversation:
         name = tick.symbol
         is_new = name not in self._open
         if is_new:
-            self._open[name] = _Open(self._runtime.open_symbol(), reply_head(name))
+            self._open[name] = _Open(self._runtime.open_symbol(name), reply_head(name))
         known = self._open[name]
         try:
             if tick.action == pb.ACTION_PUSH:
                 return self._push(known, tick, received_ns)
             rows = self._runtime.checked_rows(*self._values(tick, None))
-            self._runtime.prime(known.symbol, rows, tick.sequence, tick.event_time_ns)
+            self._runtime.prime(known.symbol, rows, tick.sequence, tick.event_time_ns, tick.rows_after_gap or None)
             return self._done(tick)
         finally:
             if is_new and not known.symbol.stream.seen:  # refused messages must not use up room

@@ -228,19 +228,26 @@ class ModelConfigResponse(_message.Message):
         data_type: DataType
         dims: _containers.RepeatedScalarFieldContainer[int]
         def __init__(self, name: _Optional[str] = ..., data_type: _Optional[_Union[DataType, str]] = ..., dims: _Optional[_Iterable[int]] = ...) -> None: ...
+    class SequenceBatching(_message.Message):
+        __slots__ = ("max_sequence_idle_microseconds",)
+        MAX_SEQUENCE_IDLE_MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
+        max_sequence_idle_microseconds: int
+        def __init__(self, max_sequence_idle_microseconds: _Optional[int] = ...) -> None: ...
     class Config(_message.Message):
-        __slots__ = ("name", "platform", "max_batch_size", "input", "output")
+        __slots__ = ("name", "platform", "max_batch_size", "input", "output", "sequence_batching")
         NAME_FIELD_NUMBER: _ClassVar[int]
         PLATFORM_FIELD_NUMBER: _ClassVar[int]
         MAX_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
         INPUT_FIELD_NUMBER: _ClassVar[int]
         OUTPUT_FIELD_NUMBER: _ClassVar[int]
+        SEQUENCE_BATCHING_FIELD_NUMBER: _ClassVar[int]
         name: str
         platform: str
         max_batch_size: int
         input: _containers.RepeatedCompositeFieldContainer[ModelConfigResponse.Tensor]
         output: _containers.RepeatedCompositeFieldContainer[ModelConfigResponse.OutputTensor]
-        def __init__(self, name: _Optional[str] = ..., platform: _Optional[str] = ..., max_batch_size: _Optional[int] = ..., input: _Optional[_Iterable[_Union[ModelConfigResponse.Tensor, _Mapping]]] = ..., output: _Optional[_Iterable[_Union[ModelConfigResponse.OutputTensor, _Mapping]]] = ...) -> None: ...
+        sequence_batching: ModelConfigResponse.SequenceBatching
+        def __init__(self, name: _Optional[str] = ..., platform: _Optional[str] = ..., max_batch_size: _Optional[int] = ..., input: _Optional[_Iterable[_Union[ModelConfigResponse.Tensor, _Mapping]]] = ..., output: _Optional[_Iterable[_Union[ModelConfigResponse.OutputTensor, _Mapping]]] = ..., sequence_batching: _Optional[_Union[ModelConfigResponse.SequenceBatching, _Mapping]] = ...) -> None: ...
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     config: ModelConfigResponse.Config
     def __init__(self, config: _Optional[_Union[ModelConfigResponse.Config, _Mapping]] = ...) -> None: ...

@@ -22,6 +22,7 @@ class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STATUS_DONE: _ClassVar[Status]
     STATUS_REFUSED: _ClassVar[Status]
     STATUS_FAILED: _ClassVar[Status]
+    STATUS_EXPIRED: _ClassVar[Status]
 ACTION_PUSH: Action
 ACTION_PRIME: Action
 ACTION_RESET: Action
@@ -32,9 +33,10 @@ STATUS_WARMING_UP: Status
 STATUS_DONE: Status
 STATUS_REFUSED: Status
 STATUS_FAILED: Status
+STATUS_EXPIRED: Status
 
 class Tick(_message.Message):
-    __slots__ = ("symbol", "sequence", "floats", "doubles", "event_time_ns", "send_time_ns", "action")
+    __slots__ = ("symbol", "sequence", "floats", "doubles", "event_time_ns", "send_time_ns", "action", "model", "timeout_ns", "rows_after_gap")
     SYMBOL_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +44,9 @@ class Tick(_message.Message):
     EVENT_TIME_NS_FIELD_NUMBER: _ClassVar[int]
     SEND_TIME_NS_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_NS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_AFTER_GAP_FIELD_NUMBER: _ClassVar[int]
     symbol: str
     sequence: int
     floats: _containers.RepeatedScalarFieldContainer[float]
@@ -49,24 +54,31 @@ class Tick(_message.Message):
     event_time_ns: int
     send_time_ns: int
     action: Action
-    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., event_time_ns: _Optional[int] = ..., send_time_ns: _Optional[int] = ..., action: _Optional[_Union[Action, str]] = ...) -> None: ...
+    model: str
+    timeout_ns: int
+    rows_after_gap: int
+    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., event_time_ns: _Optional[int] = ..., send_time_ns: _Optional[int] = ..., action: _Optional[_Union[Action, str]] = ..., model: _Optional[str] = ..., timeout_ns: _Optional[int] = ..., rows_after_gap: _Optional[int] = ...) -> None: ...
 
 class Window(_message.Message):
-    __slots__ = ("symbol", "sequence", "floats", "doubles", "send_time_ns")
+    __slots__ = ("symbol", "sequence", "floats", "doubles", "send_time_ns", "model", "timeout_ns")
     SYMBOL_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
     DOUBLES_FIELD_NUMBER: _ClassVar[int]
     SEND_TIME_NS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_NS_FIELD_NUMBER: _ClassVar[int]
     symbol: str
     sequence: int
     floats: _containers.RepeatedScalarFieldContainer[float]
     doubles: _containers.RepeatedScalarFieldContainer[float]
     send_time_ns: int
-    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., send_time_ns: _Optional[int] = ...) -> None: ...
+    model: str
+    timeout_ns: int
+    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., send_time_ns: _Optional[int] = ..., model: _Optional[str] = ..., timeout_ns: _Optional[int] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("symbol", "sequence", "status", "signal", "version", "latency_ns", "gap", "restarted", "out_of_range", "error")
+    __slots__ = ("symbol", "sequence", "status", "signal", "version", "latency_ns", "gap", "restarted", "out_of_range", "error", "stale", "burning_in")
     SYMBOL_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +89,8 @@ class Reply(_message.Message):
     RESTARTED_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_RANGE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
+    BURNING_IN_FIELD_NUMBER: _ClassVar[int]
     symbol: str
     sequence: int
     status: Status
@@ -87,7 +101,9 @@ class Reply(_message.Message):
     restarted: bool
     out_of_range: bool
     error: Error
-    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., signal: _Optional[_Iterable[float]] = ..., version: _Optional[str] = ..., latency_ns: _Optional[int] = ..., gap: _Optional[bool] = ..., restarted: _Optional[bool] = ..., out_of_range: _Optional[bool] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+    stale: bool
+    burning_in: bool
+    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., signal: _Optional[_Iterable[float]] = ..., version: _Optional[str] = ..., latency_ns: _Optional[int] = ..., gap: _Optional[bool] = ..., restarted: _Optional[bool] = ..., out_of_range: _Optional[bool] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., stale: _Optional[bool] = ..., burning_in: _Optional[bool] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("reason", "message")
@@ -98,11 +114,13 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("name", "version", "window", "features", "dtype", "signal_shape", "inputs", "outputs", "break_s", "budget_us", "limits", "activity", "control")
+    __slots__ = ("name", "version", "window", "features", "dtype", "signal_shape", "inputs", "outputs", "break_s", "budget_us", "limits", "activity", "control", "missing", "models")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +134,8 @@ class Description(_message.Message):
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     CONTROL_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     window: int
@@ -129,17 +149,21 @@ class Description(_message.Message):
     limits: Limits
     activity: Activity
     control: Control
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., window: _Optional[int] = ..., features: _Optional[int] = ..., dtype: _Optional[str] = ..., signal_shape: _Optional[_Iterable[int]] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., break_s: _Optional[float] = ..., budget_us: _Optional[float] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., control: _Optional[_Union[Control, _Mapping]] = ...) -> None: ...
+    missing: bool
+    models: _containers.RepeatedCompositeFieldContainer[Description]
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., window: _Optional[int] = ..., features: _Optional[int] = ..., dtype: _Optional[str] = ..., signal_shape: _Optional[_Iterable[int]] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., break_s: _Optional[float] = ..., budget_us: _Optional[float] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., control: _Optional[_Union[Control, _Mapping]] = ..., missing: _Optional[bool] = ..., models: _Optional[_Iterable[_Union[Description, _Mapping]]] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("message_bytes", "streams", "symbols")
+    __slots__ = ("message_bytes", "streams", "symbols", "max_age_s")
     MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     SYMBOLS_FIELD_NUMBER: _ClassVar[int]
+    MAX_AGE_S_FIELD_NUMBER: _ClassVar[int]
     message_bytes: int
     streams: int
     symbols: int
-    def __init__(self, message_bytes: _Optional[int] = ..., streams: _Optional[int] = ..., symbols: _Optional[int] = ...) -> None: ...
+    max_age_s: float
+    def __init__(self, message_bytes: _Optional[int] = ..., streams: _Optional[int] = ..., symbols: _Optional[int] = ..., max_age_s: _Optional[float] = ...) -> None: ...
 
 class Activity(_message.Message):
     __slots__ = ("uptime_s", "ticks", "errors", "streams", "symbols", "p50_us", "p99_us", "load")

@@ -38,6 +38,10 @@ def push(program: int, scratch: int, state: int, tick: int, is_float64: bool) ->
 
     newest = counters.seen - 1
     control = _disable_denormals(())
+    if counters.levels == 1:  # no later answer counts, so older ticks get only the columns that this one reads
+        for older in range(counters.oldest, newest):
+            RUN_PASS(program, scratch, state, older, 0, min(newest + 1 - older, header.levels))
+        counters.oldest = newest
     while counters.oldest <= newest:
         chosen, stop = _next_pass_for_answer(header, counters)
         _advance(program, scratch, state, chosen, stop)

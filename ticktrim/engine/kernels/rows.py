@@ -26,6 +26,10 @@ from ticktrim.engine.kernels.tables import (
 
 _HALF_FLOATS = ir.VectorType(FLOAT, DOUBLES.count)
 
+# These epilogues take all rows through one stage before the next, so that the CPU can overlap the rows' sums.
+_STAGES = {"normalize": ("centre", "unit_variance"), "softmax": ("exp_from_peak", "unit_sum")}
+_GATHERED_AT_ONCE = 4  # numbers in one turn of a gather's loop
+
 
 def _precisions(code: Code, is_float64: Value) -> Iterator[tuple[ir.VectorType, int]]:
     """Generates a body for float32 and one for float64, each with its vector type and its bytes per number."""
@@ -84,11 +88,14 @@ def epilogue(code: Code, call: Call) -> None:
         for kind, itemsize in _precisions(code, call.is_float64):
             size = call.channels * itemsize
             for name in code.cases(code.field(EPILOGUE, entry, "function"), EPILOGUE_FUNCTIONS):
-                for row in call.each_row():
-                    output = row.output()
-                    function = _epilogue_function(name, kind, output, call.channels, parameters)
-                    for at in code.range(size, VECTOR_BYTES):
-                        code.store(function(code.load(kind, output, at), at), output, at)
+                for stage in _STAGES.get(name, (name,)):
+                    for row in call.each_row():
+                        output = row.output()
+                        function = _epilogue_function(stage, kind, output, call.channels, parameters)
+                        # If LLVM saw that a ReLU leaves lanes as they were, it would use a slow masked store.
+                        target = output.disguised()
+                        for at in code.range(size, VECTOR_BYTES):
+                            code.store(function(code.load(kind, output, at), at), target, at)
 
 
 def _epilogue_function(
@@ -103,18 +110,23 @@ def _epilogue_function(
         case "affine":  # its parameters are a row of scales and then a row of shifts
             shifts = parameters + whole_vectors(size)
             return lambda x, at: x * code.load(kind, parameters, at) + code.load(kind, shifts, at)
-        case "normalize":
-            epsilon = numbers[0]
-            length = channels.convert("sitofp", kind.element)
-            mean = _reduce(kind, row, size) / length
-            variance = _reduce(kind, row, size, term=lambda x: (x - mean) * (x - mean)) / length
+        case "centre":
+            mean = _reduce(kind, row, size).first() / channels.convert("sitofp", kind.element)
+            return lambda x, _: x - mean
+        case "unit_variance":
+            epsilon = numbers[0].first()
+            variance = _reduce(kind, row, size, term=lambda x: x * x).first() / channels.convert("sitofp", kind.element)
             scale = 1.0 / (variance + epsilon).apply("sqrt")
-            return lambda x, _: (x - mean) * scale
-        case "softmax" | "log_softmax":
+            return lambda x, _: x * scale
+        case "exp_from_peak":
+            peak = _reduce(kind, row, size, Value.at_least, -math.inf)
+            return lambda x, _: exp(x - peak)
+        case "unit_sum":
+            total = _reduce(kind, row, size)
+            return lambda x, _: x / total
+        case "log_softmax":
             peak = _reduce(kind, row, size, Value.at_least, -math.inf)
             total = _reduce(kind, row, size, term=lambda x: exp(x - peak))
-            if name == "softmax":
-                return lambda x, _: exp(x - peak) / total
             logarithm = total.first().apply("log")
             return lambda x, _: x - peak - logarithm
         case _:
@@ -196,22 +208,32 @@ def join(code: Code, call: Call) -> None:
             entry = call.segments + segment * JOIN_TARGET.itemsize
             source = row.segment(segment)
             target = row.output() + code.field(JOIN_TARGET, entry, "offset")
-            size = code.field(JOIN_TARGET, entry, "size")
-            for at in code.range(size, VECTOR_BYTES):
-                code.store_first(code.load(WORDS, source, at), size - at, target + at)
+            code.copy(code.field(JOIN_TARGET, entry, "size"), source, target)
 
 
 @op_kernel
 def gather(code: Code, call: Call) -> None:
-    """output[c] = the number at offset first[c] in the one segment."""
+    """output[c] = the number at offset first[c] in the one segment. A vector of neighbours is copied whole."""
     for kind, itemsize in _precisions(code, call.is_float64):
+        offsets_kind = ir.VectorType(WORD, kind.count)
+        in_order = Value(code, offsets_kind(list(range(0, VECTOR_BYTES, itemsize))))
         for row in call.each_row():
             output = row.output()
             offsets = row.first()
             source = row.segment(0)
-            for channel in code.range(call.channels):
-                offset = code.load(WORD, offsets, channel * 4).convert("zext", INT)
-                code.store(code.load(kind.element, source, offset), output, channel * itemsize)
+            for start in code.range(call.channels, kind.count):
+                count = (call.channels - start).at_most(kind.count)
+                wanted = code.load(offsets_kind, offsets, start * 4)
+                strays = wanted.differs(in_order + wanted.first()) & code.lanes_before(kind, count * itemsize)
+                for is_scattered in code.cases((strays.as_bits() > 0).convert("zext", INT), [False, True]):
+                    if not is_scattered:
+                        neighbours = code.load(kind, source, wanted.first().convert("zext", INT))
+                        code.store(neighbours, output, start * itemsize)
+                        continue
+                    for first in code.range(count, _GATHERED_AT_ONCE):  # past the last channel, offsets are 0
+                        for channel in (start + first + index for index in range(_GATHERED_AT_ONCE)):
+                            offset = code.load(WORD, offsets, channel * 4).convert("zext", INT)
+                            code.store(code.load(kind.element, source, offset), output, channel * itemsize)
 
 
 @op_kernel

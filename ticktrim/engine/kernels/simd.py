@@ -125,11 +125,15 @@ class Value:
 
     def across(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """All lanes combined, in every lane."""
-        count = self.type.count
         total = self
-        for bit in range(count.bit_length() - 1):  # with the lane 1 away, then 2 away, then 4...
-            total = combine(total, total.shuffle(lane ^ (1 << bit) for lane in range(count)))
-        return total
+        while (count := total.type.count) > 1:
+            total = combine(total.shuffle(range(count // 2)), total.shuffle(range(count // 2, count)))
+        return total.shuffle([0] * self.type.count)
+
+    def disguised(self) -> "Value":
+        """The same integer, of which LLVM knows nothing."""
+        kind = ir.FunctionType(INT, [INT])
+        return Value(self.code, self.code.builder.asm(kind, "", "=r,0", [self.ir], side_effect=False))
 
     def first(self) -> "Value":
         """The number in lane 0."""
@@ -198,12 +202,14 @@ class Code:
         mask = self.lanes_before(WORDS, size)
         return self.call("llvm.masked.load.v16i32.p0", WORDS, pointer, alignment, mask, self.value(WORDS, 0))
 
-    def store_first(self, words: Value, size: Value, address: Value) -> None:
-        """Stores only the first `size` bytes of a vector."""
-        pointer = Value(self, self.pointer(WORDS, address))
-        alignment = self.value(WORD, _ALIGNMENT)
-        mask = self.lanes_before(WORDS, size)
-        self.call("llvm.masked.store.v16i32.p0", ir.VoidType(), words, pointer, alignment, mask)
+    def copy(self, size: Value, source: Value, target: Value) -> None:
+        """Copies whole 4-byte words, and not a byte more. It needs no masked store, which AMD's cores do slowly."""
+        is_short = size < VECTOR_BYTES
+        for at in self.range(is_short.where(size, 0), 4):
+            self.store(self.load(WORD, source, at), target, at)
+        for start in self.range(is_short.where(0, size), VECTOR_BYTES):
+            at = start.at_most(size - VECTOR_BYTES)  # the last vector may overlap the one before
+            self.store(self.load(WORDS, source, at), target, at)
 
     def _until(self, position: Variable, stop: Any) -> Iterator[Value]:
         """Generates `while position < stop` around the caller's body."""

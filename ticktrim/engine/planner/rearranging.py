@@ -26,25 +26,25 @@ def rearrange(known: SeriesSet, gather: Op, source: Rearranged) -> list[Column]:
     """
     x, shape, index = source
     itemsize = 8 if gather.is_float64 else 4
-    row_size = shape.channels * itemsize
-    per_step = shape.width * shape.channels
+    row_size = whole_vectors(shape.channels * itemsize)
     # Equal ops and constants must be the same objects, for columns that are computed alike to be one series.
     joins: dict[int, Op] = {}
     tables: dict[bytes, Column] = {}
     columns = []
     for positions in index:
-        step, within_step = np.divmod(positions, per_step)
+        step, place, channel = np.unravel_index(positions, shape)
         steps, nth_step = np.unique(step, return_inverse=True)
-        place, channel = np.divmod(within_step, shape.channels)
         count = len(steps)
-        if count not in joins:
-            targets = np.stack([np.arange(count) * row_size, np.full(count, row_size)], axis=1)
-            pitch = count * row_size
-            joins[count] = Op(Kernel.JOIN, gather.layer, shape.width, shape.channels, pitch, join_targets=targets)
         parts = [x[each] for each in steps]
-        block = known.column(joins[count], [parts[-1], *parts], tuple(range(count)))  # (width, steps, channels)
-        offsets = ((place * count + nth_step.reshape(step.shape)) * row_size + channel * itemsize).astype(np.int32)
-        table = tables.setdefault(offsets.tobytes(), constant(offsets))
+        block = parts[0]  # (width, steps, channels)
+        if count > 1:
+            if count not in joins:
+                targets = np.stack([np.arange(count) * row_size, np.full(count, row_size)], axis=1)
+                pitch = count * row_size
+                joins[count] = Op(Kernel.JOIN, gather.layer, shape.width, shape.channels, pitch, join_targets=targets)
+            block = known.column(joins[count], [parts[-1], *parts], tuple(range(count)))
+        offsets = place * block.series.pitch + nth_step.reshape(step.shape) * row_size + channel * itemsize
+        table = tables.setdefault(offsets.tobytes(), constant(offsets.astype(np.int32)))
         columns.append(known.column(gather, [table, block], taps=(0,)))
     return columns
 

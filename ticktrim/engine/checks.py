@@ -48,6 +48,8 @@ def from_bytes(data: bytes, doubles: bool, shape: tuple[int, ...], what: str) ->
 
 def to_bytes(signal: np.ndarray) -> bytes:
     """As little-endian float32. A float64 signal too large for that is a `SignalError`."""
+    if signal.dtype == "<f4" and surely_finite(data := signal.tobytes(), 4):
+        return data
     with np.errstate(over="ignore"):
         narrow = signal.astype("<f4")
     if not all_finite(narrow):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ticktrim.arrays import as_numbers
-from ticktrim.engine.checks import from_bytes, to_bytes
+from ticktrim.engine.checks import from_bytes, surely_finite, to_bytes
 from ticktrim.engine.kernels.tables import MAX_BEHIND, Progress
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.signature import Signature
@@ -98,12 +98,21 @@ class Stream(ABC):
 
 
 class WindowStream(Stream):
-    """For a model that has no per-tick step: every answer is a window call."""
+    """For a model that has no per-tick step: every answer is a window call.
+
+    Ticks move as bytes. onnxruntime leaves the caches cold, and each numpy call would then take microseconds.
+    """
 
     def __init__(self, signature: Signature, runner: WindowRunner) -> None:
         self._runner = runner
         self._seen = 0
         self._ring = np.zeros((signature.window, signature.features), signature.dtype)
+        self._missing = signature.missing
+        self._dtype = self._ring.dtype
+        self._tick_shape = (signature.features,)
+        self._tick_size = self._ring[0].nbytes
+        self._window = signature.window
+        self._ring_bytes = self._ring.data.cast("B")
 
     @property
     def seen(self) -> int:
@@ -111,12 +120,32 @@ class WindowStream(Stream):
 
     def push(self, tick: Any) -> np.ndarray | None:
         self.enter(tick)
-        return self._runner.predict(self.ticks()) if self._seen >= len(self._ring) else None
+        return self._answer()
+
+    def push_bytes(self, tick: bytes, doubles: bool) -> bytes | None:
+        itemsize = 8 if doubles else 4
+        if itemsize != self._dtype.itemsize or len(tick) != self._tick_size or not surely_finite(tick, itemsize):
+            return super().push_bytes(tick, doubles)  # converts the tick, or says what is wrong with it
+        self._append(tick)
+        signal = self._answer()
+        return None if signal is None else to_bytes(signal)
 
     def enter(self, tick: Any) -> None:
-        ring = self._ring
-        ring[self._seen % len(ring)] = as_numbers(tick, ring.dtype, ring.shape[1:], "the tick")
+        dtype = self._dtype
+        is_own_kind = type(tick) is np.ndarray and tick.dtype is dtype and tick.shape == self._tick_shape
+        if not (is_own_kind and surely_finite(data := tick.tobytes(), dtype.itemsize)):
+            data = as_numbers(tick, dtype, self._tick_shape, "the tick", self._missing).tobytes()
+        self._append(data)
+
+    def _append(self, tick: bytes) -> None:
+        start = self._seen % self._window * self._tick_size
+        self._ring_bytes[start : start + self._tick_size] = tick
         self._seen += 1
+
+    def _answer(self) -> np.ndarray | None:
+        if self._seen < self._window:
+            return None
+        return self._runner.predict_ring(self._ring_bytes, self._seen % self._window * self._tick_size)
 
     def _drop_catch_up(self) -> None:
         """There is none."""

@@ -29,6 +29,7 @@ class BoundSession:
         self._session = session(model)
         result = np.zeros_like(self._session.run([output], inputs)[0])
         self._signal = result.reshape(-1)[: math.prod(shape)].reshape(shape)  # the first of the batch
+        self._signal_bytes = self._signal.reshape(-1).data
         self._binding = self._session.io_binding()
         self._arrays = inputs  # the binding holds addresses, not references
         for name, array in inputs.items():
@@ -43,9 +44,10 @@ class BoundSession:
 
     def signal(self) -> np.ndarray:
         self.run()
-        if not all_finite(self._signal):
+        signal = self._signal
+        if not surely_finite(self._signal_bytes.tobytes(), signal.itemsize) and not all_finite(signal):
             raise SignalError
-        return self._signal.copy()
+        return signal.copy()
 
 
 class WindowRunner(BoundSession):
@@ -60,15 +62,29 @@ class WindowRunner(BoundSession):
         self._windows = signature.arrange(given) if given.ndim == 3 else given[:, 0]  # as (batch, T, features)
 
         # Where neither window nor signal needs converting, `predict_bytes` copies bytes without numpy.
-        self._is_direct = batch == 1 and self._windows.flags.c_contiguous and self._signal.dtype == np.float32
+        is_plain = batch == 1 and self._windows.flags.c_contiguous
+        self._is_direct = is_plain and self._signal.dtype == np.float32
         self._itemsize = given.itemsize
         self._window_bytes = given.reshape(-1).view(np.uint8).data
-        self._signal_bytes = self._signal.reshape(-1).data
+        # Where `predict_ring` puts ticks in order: in the input itself, if that is just the window.
+        self._staged = None if is_plain else np.zeros(self._shape, signature.dtype)
+        self._staged_bytes = self._window_bytes if self._staged is None else self._staged.data.cast("B")
 
     def predict(self, window: Any) -> np.ndarray:
         numbers = as_numbers(window, self._windows.dtype, self._shape, "the window", self._signature.missing)
         with self.lock:
             self._windows[...] = numbers
+            return self.signal()
+
+    def predict_ring(self, ring: memoryview, oldest: int) -> np.ndarray:
+        """`predict` for the bytes of checked ticks, which start at the offset `oldest` and wrap around."""
+        split = len(ring) - oldest
+        with self.lock:
+            staged = self._staged_bytes
+            staged[:split] = ring[oldest:]
+            staged[split:] = ring[:oldest]
+            if self._staged is not None:
+                self._windows[...] = self._staged
             return self.signal()
 
     def predict_aside(self, window: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import typer
 
 from ticktrim.cli.compress import compress
 from ticktrim.cli.demo import demo
+from ticktrim.cli.export import export
 from ticktrim.cli.inspect import inspect
 from ticktrim.cli.operate import pin, release, status, unpin
 from ticktrim.cli.replay import replay
@@ -34,6 +35,7 @@ app.command()(inspect)
 app.command()(demo)
 app.command()(sweep)
 app.command()(compress)
+app.command()(export)
 app.command()(serve)
 app.command()(replay)
 app.command()(status)

@@ -1,5 +1,6 @@
 """Streams that the compiled step serves."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class CompiledStream(Stream):
     def __init__(self, program: Program, scratch: ThreadScratch) -> None:
         state = State(program)
         self._step = bindings()
-        self._program = program
+        self.program = program
         self._state = state
         self._ring = state.ticks
         self._work_scratch = scratch
@@ -69,7 +70,8 @@ class CompiledStream(Stream):
         numbers = np.ascontiguousarray(as_array(tick, shape, "the tick"), np.float64).view(np.float64)
         status = self._push_array(self._program_address, self._push_scratch.address, self._state_address, numbers)
         if status == Status.REFUSED:
-            as_numbers(tick, self._ring.dtype, shape, "the tick")  # raises, and names the column
+            missing = self.program.signature.missing
+            as_numbers(tick, self._ring.dtype, shape, "the tick", missing)  # raises, and names the column
         return status
 
     def push_bytes(self, tick: bytes, doubles: bool) -> bytes | None:
@@ -100,7 +102,8 @@ class CompiledStream(Stream):
     def enter(self, tick: Any) -> None:
         ring = self._ring
         counters = self._state.counters
-        ring[self.seen % len(ring)] = as_numbers(tick, ring.dtype, ring.shape[1:], "the tick")
+        missing = self.program.signature.missing
+        ring[self.seen % len(ring)] = as_numbers(tick, ring.dtype, ring.shape[1:], "the tick", missing)
         seen = self._seen[0] = self.seen + 1
         counters["first_answer"] = max(seen, len(ring) - 1)
         oldest = int(counters["oldest"])
@@ -116,13 +119,15 @@ class CompiledStream(Stream):
 
     def _start_from(self, rows: ndarray) -> None:
         rows = np.ascontiguousarray(rows)
-        self._step.prime(self._program_address, self._state_address, rows.ctypes.data, len(rows))
+        blocks = (self._program_address, self._work_scratch.address, self._state_address)
+        self._step.prime(*blocks, rows.ctypes.data, len(rows), rows.dtype == np.float64)
 
 
 class WindowedRest(BoundSession):
     """The layers that cannot stream, in onnxruntime. It reads their inputs in place, from its own `scratch`."""
 
     def __init__(self, model: bytes, program: Program, output: str) -> None:
+        self.copy = partial(WindowedRest, model, program, output)  # makes one that shares nothing with this
         self.scratch = Scratch(program)
         inputs = {f"in:{name}": place.view(self.scratch.memory) for name, place in program.prefix_values.items()}
         super().__init__(model, inputs, f"out:{output}", program.signature.signal_shape)
@@ -135,6 +140,10 @@ class PrefixStream(CompiledStream):
         super().__init__(program, scratch)
         self._rest = rest
         self._push_scratch = rest.scratch
+
+    def unshared(self) -> "PrefixStream":
+        """A new stream that never waits for the model's others. It holds a session of its own."""
+        return PrefixStream(self.program, self._work_scratch, self._rest.copy())
 
     def push(self, tick: Any) -> ndarray | None:
         with self._rest.lock:

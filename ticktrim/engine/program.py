@@ -11,11 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ticktrim.engine.kernels import tables
+from ticktrim.engine.kernels.cpu import HUGE_PAGE, LEAST_FOR_HUGE_PAGES
 from ticktrim.engine.kernels.tables import VECTOR_BYTES
 from ticktrim.graph.signature import Signature
-
-_HUGE_PAGE = 2**21
-_LEAST_FOR_HUGE_PAGES = _HUGE_PAGE // 8
 
 
 class ArrayPlace(NamedTuple):
@@ -92,14 +90,14 @@ def aligned_zeros(size: int) -> np.ndarray:
 
 
 def huge_page_zeros(size: int) -> np.ndarray:
-    """`aligned_zeros` for weights. On huge pages they need fewer address translations and spread evenly in cache."""
-    if size < _LEAST_FOR_HUGE_PAGES or not hasattr(mmap, "MADV_HUGEPAGE"):
+    """`aligned_zeros` for weights: on huge pages, if they are many."""
+    if size < LEAST_FOR_HUGE_PAGES or not hasattr(mmap, "MADV_HUGEPAGE"):
         return aligned_zeros(size)
-    page_count = math.ceil(size / _HUGE_PAGE) + 1  # one more, to align the start
-    pages = mmap.mmap(-1, page_count * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    page_count = math.ceil(size / HUGE_PAGE) + 1  # one more, to align the start
+    pages = mmap.mmap(-1, page_count * HUGE_PAGE, mmap.MAP_PRIVATE)
     with suppress(OSError):  # a system built without them
         pages.madvise(mmap.MADV_HUGEPAGE)
-    return _aligned(np.frombuffer(pages, np.uint8), _HUGE_PAGE)[:size]
+    return _aligned(np.frombuffer(pages, np.uint8), HUGE_PAGE)[:size]
 
 
 def _aligned(block: np.ndarray, alignment: int) -> np.ndarray:

@@ -20,7 +20,7 @@ def had_to_compile(monkeypatch):
     """The real compiler takes seconds, and every other test of the engine runs its code."""
     compiled = []
 
-    def compile_quickly(cpu, units):
+    def compile_quickly(cpu, function, units):
         compiled.append(units)
         return [f"{unit} for {cpu.name}".encode() * 10 for unit in units]
 
@@ -29,7 +29,7 @@ def had_to_compile(monkeypatch):
         assert cache.object_files(CPUS[cpu], "step") == [f"step for {cpu}".encode() * 10]
         return bool(compiled)
 
-    monkeypatch.setattr(cache, "_compile", compile_quickly)
+    monkeypatch.setattr(cache, "call_for", compile_quickly)
     return check
 
 
@@ -79,7 +79,7 @@ def test_nothing_is_kept_in_the_working_directory(monkeypatch):
 
 def test_a_compiler_that_fails_is_an_error_and_leaves_no_cache(folder, monkeypatch):
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
-    with pytest.raises(TicktrimError, match="could not be compiled for x86-64: the compiler ended with status 1"):
+    with pytest.raises(TicktrimError, match="could not compile for x86-64: the compiling process died"):
         cache.object_files(CPUS["x86-64"], "step")
     assert not folder.exists()
 

@@ -1,12 +1,14 @@
 """The kernels as compiled for other kinds of CPU, each in a process of its own."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 from llvmlite.binding import get_host_cpu_features
 
-from ticktrim.engine.kernels.cache import child_environment, object_files
+from ticktrim.engine.kernels.cache import object_files
+from ticktrim.engine.kernels.child import environment_for
 from ticktrim.engine.kernels.cpu import ARCHITECTURE, CPUS, cpu_named, host_cpus
 from ticktrim.errors import InputError
 
@@ -21,7 +23,8 @@ networks.assert_same_int8_signals(networks.quantized(networks.deeplob_like(), "s
 
 
 def run(program, cpu):
-    return subprocess.run([sys.executable, "-c", program], env=child_environment(cpu), capture_output=True, text=True)
+    environment = os.environ | environment_for(cpu)
+    return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(

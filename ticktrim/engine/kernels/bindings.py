@@ -33,7 +33,7 @@ class Bindings:
     mark_far: Callable[[int, bool, int, int, int, int], object]
     # These are for a server, and keep the lock: winning it back from a busy thread takes longer than they do.
     reset: Callable[[int, int], object]
-    prime: Callable[[int, int, int, int], object]
+    prime: Callable[[int, int, int, int, int, bool], int]
     push_bytes_with_gil: Callable[[int, int, int, bytes, bool], bytes | int]
     work_with_gil: Callable[[int, int, int, int], int]
     last_far: Callable[[bytes, bool, bytes], int]
@@ -59,7 +59,7 @@ def bindings() -> Bindings:
         score=plain("score", 7, keeps_gil=False),
         mark_far=plain("mark_far", 6, keeps_gil=False),
         reset=plain("reset", 2, keeps_gil=True),
-        prime=plain("prime", 4, keeps_gil=True),
+        prime=plain("prime", 6, keeps_gil=True),
         push_bytes_with_gil=quick("push_bytes_with_gil"),
         work_with_gil=quick("work_with_gil"),
         last_far=quick("last_far"),

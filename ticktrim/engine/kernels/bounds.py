@@ -4,10 +4,8 @@ import numba
 import numpy as np
 
 from ticktrim.engine.kernels.passes import FREESTANDING, inline
-from ticktrim.engine.kernels.records import accessor
+from ticktrim.engine.kernels.records import accessor, float32_at, float64_at
 
-_float32_at = accessor(np.dtype([("value", "f4")]))
-_float64_at = accessor(np.dtype([("value", "f8")]))
 _bool_at = accessor(np.dtype([("value", "?")]))
 _range_at = accessor(np.dtype([("low", "f8"), ("high", "f8")]))
 
@@ -34,7 +32,7 @@ def mark_far(ticks: int, is_float64: int, features: int, bounds: int, count: int
 def _is_far(tick: int, is_float64: int, features: int, bounds: int) -> bool:
     far = False
     for column in range(features):
-        value = _float64_at(tick, column).value if is_float64 else _float32_at(tick, column).value
+        value = float64_at(tick, column).value if is_float64 else float32_at(tick, column).value
         usual = _range_at(bounds, column)
         far |= (value != 0) & ((value < usual.low) | (value > usual.high))  # 0 is an empty level of the book
     return far

@@ -7,7 +7,6 @@ none replaces another's file.
 import hashlib
 import os
 import stat
-import subprocess
 import sys
 import tempfile
 from contextlib import suppress
@@ -15,11 +14,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
 from ticktrim.engine.kernels import tables
-from ticktrim.engine.kernels.cpu import CPU_VARIABLE, Cpu
-from ticktrim.errors import TicktrimError
+from ticktrim.engine.kernels.child import call_for
+from ticktrim.engine.kernels.cpu import Cpu
 
 # The step itself, Python's entry points to it, and the C library's.
 Unit = Literal["step", "python", "c"]
@@ -36,7 +33,7 @@ def object_files(cpu: Cpu, *units: Unit) -> list[bytes]:
     found = {unit: code for unit in units if (code := _read(names[unit]))}
     missing = [unit for unit in units if unit not in found]
     if missing:
-        for unit, code in zip(missing, _compile(cpu, missing), strict=True):
+        for unit, code in zip(missing, call_for(cpu, _compile, missing), strict=True):
             _keep(names[unit], code)
             found[unit] = code
     return [found[unit] for unit in units]
@@ -93,21 +90,7 @@ def _keep(name: str, code: bytes) -> None:
                 return
 
 
-def _compile(cpu: Cpu, units: list[Unit]) -> list[bytes]:
-    """In a child, so that this process never holds numba, and because a process generates code for one kind of CPU."""
-    command = [sys.executable, "-P", "-m", f"{__package__}.compiler", *units]
-    environment = {name: value for name, value in child_environment(cpu).items() if not name.startswith("NUMBA_")}
-    # numba only generates the code, and must accept the kind's instructions. `compiler` optimises it.
-    environment["NUMBA_OPT"] = "0"
-    environment["NUMBA_CPU_NAME"] = "generic"
-    environment["NUMBA_CPU_FEATURES"] = ",".join(f"+{feature}" for feature in cpu.features)
-    child = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-    if child.returncode:
-        cause = child.stderr.decode(errors="replace").strip() or f"the compiler ended with status {child.returncode}"
-        raise TicktrimError(f"the kernels could not be compiled for {cpu.name}: {cause}")
-    return msgspec.msgpack.decode(child.stdout, type=list[bytes])
+def _compile(units: list[Unit]) -> list[bytes]:
+    from ticktrim.engine.kernels.compiler import compile_unit  # here in the child, so that no server holds numba
 
-
-def child_environment(cpu: Cpu) -> dict[str, str]:
-    """For a Python process that runs this copy of ticktrim, and plans and compiles for `cpu`."""
-    return {**os.environ, CPU_VARIABLE: cpu.name, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    return [compile_unit(unit) for unit in units]

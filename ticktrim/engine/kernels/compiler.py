@@ -1,16 +1,14 @@
-"""Turns the kernels into object files. `cache` runs this as a program, and reads them from its output."""
+"""Turns the kernels into object files, for this process's kind of CPU. Only a child of `cache` imports it."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
-import msgspec
 import numba
 
-from ticktrim.engine.kernels import bounds, python_calls, scoring, step
-from ticktrim.engine.kernels.cpu import ARCHITECTURE, CPU, Cpu
+from ticktrim.engine.kernels import bounds, c_calls, python_calls, scoring, step
+from ticktrim.engine.kernels.cpu import ARCHITECTURE, CPU, CPUS, Cpu
 from ticktrim.engine.kernels.passes import FREESTANDING, run_pass
 
 _STEP = {
@@ -24,12 +22,22 @@ _STEP = {
     "ticktrim_step_mark_far": bounds.mark_far,
 }
 _PYTHON = {f"ticktrim_python_{function.__name__}": function for function in python_calls.ENTRY_POINTS}
-_UNITS: dict[str, dict[str, Any]] = {"step": _STEP, "python": _PYTHON}
+_C = {f"ticktrim_{function.__name__}": function for function in c_calls.ENTRY_POINTS}
+
+
+def compile_unit(unit: str) -> bytes:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    for symbol in _STEP:
+        llvm.add_symbol(symbol, 1)  # numba insists on an address for what a function calls, though none runs here
+    if unit == "c":
+        plainest = next((cpu for cpu in CPUS.values() if cpu.architecture == CPU.architecture), CPU)
+        return _object_file(_C, _target_machine(plainest))
+    return _object_file(_STEP if unit == "step" else _PYTHON, _target_machine(CPU))
 
 
 def _target_machine(cpu: Cpu) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     triple = llvm.get_process_triple() if cpu.architecture == ARCHITECTURE else f"{cpu.architecture}-unknown-linux-gnu"
     features = ",".join(f"+{feature}" for feature in cpu.features)
     target = llvm.Target.from_triple(triple)
@@ -47,6 +55,7 @@ def _generate(symbol: str, function: Callable[..., Any], machine: llvm.TargetMac
     for value in [*module.functions, *module.global_variables]:
         if value.name == generated.native_name:
             value.name = symbol
+            value.visibility = "hidden" if symbol in _STEP else "default"  # no part of the C library's interface
             value.add_function_attribute("noinline")  # so that all its callers run the same machine code
         elif not value.is_declaration:
             value.linkage = "internal"
@@ -62,15 +71,3 @@ def _object_file(functions: dict[str, Any], machine: llvm.TargetMachine) -> byte
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return machine.emit_object(module)
-
-
-def main() -> None:
-    for symbol in _STEP:
-        llvm.add_symbol(symbol, 1)  # numba insists on an address for what a function calls, though none runs here
-    machine = _target_machine(CPU)
-    files = [_object_file(_UNITS[unit], machine) for unit in sys.argv[1:]]
-    sys.stdout.buffer.write(msgspec.msgpack.encode(files))
-
-
-if __name__ == "__main__":
-    main()

@@ -67,6 +67,7 @@ def cpu_named(name: str) -> Cpu:
 
 # The kind that this process plans programs and generates kernels for.
 CPU = cpu_named(os.environ.get(CPU_VARIABLE) or "native")
+CPU_NUMBER = [*CPUS, CPU.name].index(CPU.name)  # as a program's file holds it
 X86 = CPU.architecture == "x86_64"
 AVX512 = "avx512f" in CPU.features
 VNNI = "avx512vnni" in CPU.features
@@ -81,3 +82,7 @@ TILE_SUMS = 25 if AVX512 else 5  # rows × vectors, in a tile of more than one v
 PRODUCTS_PER_NS = 100 if AVX512 else 40
 FETCHED_BYTES_PER_NS = 100
 CACHE_BYTES = 2**20
+
+# On huge pages a program's weights need fewer address translations, and spread evenly in the cache.
+HUGE_PAGE = 2**21
+LEAST_FOR_HUGE_PAGES = HUGE_PAGE // 8

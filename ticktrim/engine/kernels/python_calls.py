@@ -13,11 +13,8 @@ from numba.core.types import ExternalFunction, int32, int64, void
 
 from ticktrim.engine.kernels.passes import inline
 from ticktrim.engine.kernels.records import accessor, int64_at, program_at
+from ticktrim.engine.kernels.symbols import LAST_FAR, PUSH, WORK
 from ticktrim.engine.kernels.tables import Status
-
-_PUSH: Any = ExternalFunction("ticktrim_step_push", int64(*[int64] * 5))
-_WORK: Any = ExternalFunction("ticktrim_step_work", int64(*[int64] * 4))
-_LAST_FAR: Any = ExternalFunction("ticktrim_step_last_far", int64(*[int64] * 5))
 
 _from_int: Any = ExternalFunction("PyLong_AsSsize_t", int64(int64))
 _new_int: Any = ExternalFunction("PyLong_FromSsize_t", int64(int64))
@@ -59,7 +56,7 @@ def push_array(known: int, arguments: int, count: int) -> int:
     tick = array.data
     is_float64 = array.dtype == _known_at(known, 0).float64
     thread = _release_gil()
-    status = _PUSH(program, scratch, state, tick, is_float64)
+    status = PUSH(program, scratch, state, tick, is_float64)
     _take_gil(thread)
     return _new_int(status)
 
@@ -76,7 +73,7 @@ def push_bytes_with_gil(known: int, arguments: int, count: int) -> int:
     if tick.type != _known_at(known, 0).bytes or tick.size != header.features * (8 if is_float64 else 4):
         return _new_int(Status.REFUSED.value)
     state = _from_int(given.state)
-    status = _PUSH(program, _from_int(given.scratch), state, given.tick + _BYTES_HEADER, is_float64)
+    status = PUSH(program, _from_int(given.scratch), state, given.tick + _BYTES_HEADER, is_float64)
     if status == Status.ANSWERED.value:
         return _new_bytes(state + header.state_signal, header.signal_size)
     return _new_int(status)
@@ -103,7 +100,7 @@ def last_far(known: int, arguments: int, count: int) -> int:
     is_float64 = _is_true(given.doubles) > 0
     features = bounds.size // _BOUNDS_BYTES
     ticks = given.rows + _BYTES_HEADER
-    return _new_int(_LAST_FAR(ticks, is_float64, features, given.bounds + _BYTES_HEADER, rows.size))
+    return _new_int(LAST_FAR(ticks, is_float64, features, given.bounds + _BYTES_HEADER, rows.size))
 
 
 ENTRY_POINTS = (push_array, push_bytes_with_gil, work, work_with_gil, last_far)
@@ -131,8 +128,8 @@ def _work(arguments: int, count: int, keeps_gil: bool) -> int:
     state = _from_int(given.state)
     budget_ns = _from_int(given.budget_ns)
     if keeps_gil:
-        return _new_int(_WORK(program, scratch, state, budget_ns))
+        return _new_int(WORK(program, scratch, state, budget_ns))
     thread = _release_gil()
-    progress = _WORK(program, scratch, state, budget_ns)
+    progress = WORK(program, scratch, state, budget_ns)
     _take_gil(thread)
     return _new_int(progress)

@@ -24,19 +24,19 @@ def score(program: int, blocks: int, stream_count: int, spacing: int, ticks: int
     tick_size = header.features * (8 if header.tick_is_float64 else 4)
     first_state = blocks + header.scratch_size
     counters = state_at(first_state, 0)
-    control = step._disable_denormals(())
+    control = step.disable_denormals(())
     for index in range(count):
         for stream in range(stream_count):
             tick = ticks + (stream * spacing + index) * tick_size
             state = first_state + stream * block_size
-            step._enter(program, blocks, state, tick, header.tick_is_float64)
+            step.enter(program, blocks, state, tick, header.tick_is_float64)
         newest = counters.seen - 1
         RUN_PASS_TOGETHER(program, blocks, first_state, newest, 0, header.levels, stream_count)
         if newest >= counters.first_answer:
             for stream in range(stream_count):
                 signal = first_state + stream * block_size + header.state_signal
                 _copy(signals + (stream * spacing + index) * header.signal_size, signal, header.signal_size)
-    step._restore_denormals((control,))
+    step.restore_denormals((control,))
 
 
 @inline

@@ -33,11 +33,11 @@ def push(program: int, scratch: int, state: int, tick: int, is_float64: bool) ->
     """Adds the tick at this address to the window, and returns a `Status`. An answer's signal is in the state."""
     header = program_at(program, 0)
     counters = state_at(state, 0)
-    if not _enter(program, scratch, state, tick, is_float64):
+    if not enter(program, scratch, state, tick, is_float64):
         return Status.REFUSED.value
 
     newest = counters.seen - 1
-    control = _disable_denormals(())
+    control = disable_denormals(())
     if counters.levels == 1:  # no later answer counts, so older ticks get only the columns that this one reads
         for older in range(counters.oldest, newest):
             RUN_PASS(program, scratch, state, older, 0, min(newest + 1 - older, header.levels))
@@ -47,7 +47,7 @@ def push(program: int, scratch: int, state: int, tick: int, is_float64: bool) ->
         _advance(program, scratch, state, chosen, stop)
         if chosen >= newest:
             break
-    _restore_denormals((control,))
+    restore_denormals((control,))
 
     if counters.seen < header.window:
         return Status.WARMING_UP.value
@@ -62,7 +62,7 @@ def work(program: int, scratch: int, state: int, budget_ns: int) -> int:
     header = program_at(program, 0)
     counters = state_at(state, 0)
     newest = counters.seen - 1
-    control = _disable_denormals(())
+    control = disable_denormals(())
     while counters.oldest <= newest:
         chosen, stop = _next_pass_for_catch_up(program, counters, budget_ns)
         spent_ns = _cost_ns(program, stop) - _cost_ns(program, counters.done[chosen % MAX_BEHIND])
@@ -72,7 +72,7 @@ def work(program: int, scratch: int, state: int, budget_ns: int) -> int:
         budget_ns -= spent_ns
         if budget_ns < spent_ns:  # another such pass would not fit
             break
-    _restore_denormals((control,))
+    restore_denormals((control,))
 
     if counters.oldest > newest:
         return Progress.DONE.value
@@ -89,18 +89,24 @@ def reset(program: int, state: int) -> None:
 
 
 @numba.njit(**FREESTANDING)
-def prime(program: int, state: int, ticks: int, count: int) -> None:
-    """`reset`, and then fills the window, leaving all work on it for later.
+def prime(program: int, scratch: int, state: int, ticks: int, count: int, is_float64: bool) -> int:
+    """`reset`, and then fills the window with the last of (count, features) ticks, leaving all work on it for later.
 
-    `ticks` is the address of (count, features) finite numbers in the model's precision, with count <= T.
+    If `push` would refuse any of them, it changes nothing and returns that `Status`.
     """
     header = program_at(program, 0)
-    is_float64 = header.tick_is_float64
-    row_size = header.features * (8 if is_float64 else 4)
+    tick_size = header.features * (8 if is_float64 else 4)
+    if count < 0:
+        return Status.REFUSED.value
     for index in range(count):
-        source = ticks + index * row_size
-        rows.copy_numbers((_ring_row(header, state, index), is_float64, source, is_float64, header.features))
-    _restart(program, state, count)
+        if not _is_allowed(header, _in_precision(header, scratch, ticks + index * tick_size, is_float64)):
+            return Status.REFUSED.value
+    kept = min(count, header.window)
+    for index in range(kept):
+        tick = ticks + (count - kept + index) * tick_size
+        rows.copy_numbers((_ring_row(header, state, index), header.tick_is_float64, tick, is_float64, header.features))
+    _restart(program, state, kept)
+    return Status.ANSWERED.value
 
 
 @inline
@@ -122,16 +128,29 @@ def _ring_row(header: Any, state: int, tick: int) -> int:
 
 
 @inline
-def _enter(program: int, scratch: int, state: int, tick: int, is_float64: bool) -> bool:
+def _in_precision(header: Any, scratch: int, tick: int, is_float64: bool) -> int:
+    """The address of the tick in the model's own precision: where it is, or in scratch."""
+    if is_float64 == header.tick_is_float64:
+        return tick
+    converted = scratch + header.scratch_tick
+    rows.copy_numbers((converted, header.tick_is_float64, tick, is_float64, header.features))
+    return converted
+
+
+@inline
+def _is_allowed(header: Any, tick: int) -> bool:
+    precision = header.tick_is_float64
+    return not rows.has_nonfinite((tick, header.features * (8 if precision else 4), precision))
+
+
+@inline
+def enter(program: int, scratch: int, state: int, tick: int, is_float64: bool) -> bool:
     """Copies the tick into the ring, if it is finite in the model's own precision."""
     header = program_at(program, 0)
     counters = state_at(state, 0)
     precision = header.tick_is_float64
-    if is_float64 != precision:
-        converted = scratch + header.scratch_tick
-        rows.copy_numbers((converted, precision, tick, is_float64, header.features))
-        tick = converted
-    if rows.has_nonfinite((tick, header.features * (8 if precision else 4), precision)):
+    tick = _in_precision(header, scratch, tick, is_float64)
+    if not _is_allowed(header, tick):
         return False
     rows.copy_numbers((_ring_row(header, state, counters.seen), precision, tick, precision, header.features))
     counters.seen += 1
@@ -206,7 +225,7 @@ def _cost_ns(program: int, level: int) -> int:
 
 
 @kernel
-def _disable_denormals(code: Code) -> Value | None:
+def disable_denormals(code: Code) -> Value | None:
     """Returns the thread's floating-point control register as it was."""
     if not cpu.X86:
         return None
@@ -218,7 +237,7 @@ def _disable_denormals(code: Code) -> Value | None:
 
 
 @kernel
-def _restore_denormals(code: Code, control: Value) -> None:
+def restore_denormals(code: Code, control: Value) -> None:
     if cpu.X86:
         _set_control(code, control)
 

@@ -1,0 +1,1 @@
+"""`ticktrim export`: a model as a program file, with the C library that runs it."""

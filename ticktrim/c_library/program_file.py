@@ -11,7 +11,7 @@ from ticktrim.engine.planner.arena import Arena
 from ticktrim.engine.planner.layout import make_program
 from ticktrim.graph.columns import signal_columns
 from ticktrim.graph.network import Network
-from ticktrim.tick_rules import longest_pause_ns
+from ticktrim.tick_rules import BREAK_S, longest_pause_ns
 
 
 def program_file(network: Network, name: str, version: str) -> bytes:
@@ -37,7 +37,7 @@ def program_file(network: Network, name: str, version: str) -> bytes:
         "outputs": len(output_names),
         "input_names": put_texts(meaning.inputs or ("",) * signature.features),
         "output_names": put_texts(output_names),
-        "longest_pause_ns": longest_pause_ns(meaning.break_s),
+        "longest_pause_ns": longest_pause_ns(meaning.break_s or BREAK_S),
         "program": arena.put(make_program(network, [network.output]).memory),
     }
     file = np.zeros(arena.size, np.uint8)

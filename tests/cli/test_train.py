@@ -1,8 +1,11 @@
 import sys
 
+import numpy as np
+import polars as pl
 import pytest
 
 from ticktrim.cli.main import main
+from ticktrim.compression.dataset import load_dataset
 from ticktrim.graph.source import signature_of
 
 QUICK = ["train", "simulated", "--window", "4", "--width", "8", "--steps", "5"]
@@ -24,6 +27,21 @@ def test_train_writes_a_model_that_records_its_options(tmp_path, monkeypatch, ca
     scores = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("macro F1"))
     assert "linear" in scores and "majority" in scores
     assert list(out.parent.iterdir()) == [out]
+
+
+def test_a_leak_is_refused_and_the_choice_that_mends_it_is_kept_in_the_model(tmp_path, monkeypatch, capsys):
+    noise = np.random.default_rng(0).standard_normal((2000, 3))
+    table = pl.DataFrame(noise, ["a", "b", "c"]).with_columns(move=np.digitize(noise[:, 2], [-0.4, 0.4]))
+    table.write_csv(tmp_path / "noise.csv")
+    command = ["train", tmp_path / "noise.csv", *QUICK[2:], "--out", tmp_path / "model.onnx", "--columns", "move=label"]
+    assert run(monkeypatch, *command) == 2
+    assert "c alone explains" in capsys.readouterr().err
+    assert run(monkeypatch, *command, "--features", "b,a") == 0
+    assert capsys.readouterr().err.splitlines()[:3] == ["feature: a, b", "unused:  c", "label:   move"]
+    dataset = load_dataset(tmp_path / "model.onnx", tmp_path / "noise.csv")
+    np.testing.assert_allclose(dataset.ticks.rows, noise[:, [1, 0]], rtol=1e-6)
+    np.testing.assert_array_equal(dataset.ticks.labels, table["move"])
+    assert run(monkeypatch, *command, "--allow-leak", "c", "--replace") == 0
 
 
 def test_train_overwrites_only_when_told_to(tmp_path, monkeypatch, capsys):

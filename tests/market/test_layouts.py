@@ -146,8 +146,8 @@ def test_whole_number_prices_are_not_taken_for_lobster(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "won.csv").rows, rows)
 
 
-def dbn_bytes():
-    def record(time_ns, row):
+def dbn_bytes(flags=(0,) * 40):
+    def record(time_ns, row, flags):
         def fixed(price, size):
             return round(price * 1e9) if size else dbn.UNDEF_PRICE
 
@@ -156,7 +156,7 @@ def dbn_bytes():
             for ask, asks, bid, bids in row.reshape(-1, 4)
         ]
         event = {"price": 1, "size": 1, "action": dbn.Action.ADD, "side": dbn.Side.BID, "depth": 0}
-        return dbn.MBP10Msg(1, 38, ts_event=time_ns - 999, ts_recv=time_ns, levels=levels, **event)
+        return dbn.MBP10Msg(1, 38, ts_event=time_ns - 999, ts_recv=time_ns, levels=levels, flags=flags, **event)
 
     kinds = {"stype_in": dbn.SType.RAW_SYMBOL, "stype_out": dbn.SType.INSTRUMENT_ID, "schema": dbn.Schema.MBP_10}
     mappings = [
@@ -164,7 +164,7 @@ def dbn_bytes():
         for name, start, end in (("OLD", date(2012, 6, 20), DAY), ("AAPL", DAY, date(2012, 6, 22)))
     ]
     metadata = dbn.Metadata(dataset="XNAS.ITCH", start=int(times_ns()[0]), mappings=mappings, **kinds)
-    return metadata.encode() + b"".join(bytes(record(*tick)) for tick in zip(times_ns().tolist(), ROWS, strict=True))
+    return metadata.encode() + b"".join(map(bytes, map(record, times_ns().tolist(), ROWS, flags)))
 
 
 def test_dbn(tmp_path):
@@ -189,6 +189,20 @@ def test_databento_csv(tmp_path, pretty):
         transcoder.write(dbn_bytes())
         transcoder.flush()
     assert_is_the_book(read(tmp_path / "book.csv"))
+
+
+@pytest.mark.parametrize("form", ["dbn", "csv"])
+def test_databento_rows_in_the_middle_of_an_event_are_no_ticks(tmp_path, form):
+    ends = np.arange(40) % 4 != 1
+    with (tmp_path / "book").open("wb") as file:
+        transcoder = dbn.Transcoder(file, dbn.Encoding(form), dbn.Compression.NONE)
+        transcoder.write(dbn_bytes(np.where(ends, 130, 2).tolist()))
+        transcoder.flush()
+    ticks = read(tmp_path / "book")
+    np.testing.assert_array_equal(ticks.rows, ROWS[ends])
+    np.testing.assert_array_equal(ticks.times_ns, times_ns()[ends])
+    assert "10 rows without F_LAST" in ticks.notes[0]
+    assert_is_the_book(read(tmp_path / "book", columns={"flags": "ignore"}))
 
 
 def test_tardis_is_timed_by_arrival(tmp_path):
@@ -253,8 +267,8 @@ def test_what_is_no_book_is_refused_by_name(tmp_path, text, message):
         ("lobster/AAPL*orderbook_10.csv", 999, 10, 585),
         ("lobster/AAPL*orderbook_1.csv", 118_497, 1, 583),
         ("lobster/AMZN*", 57_515, 1, 223),
-        ("databento/AAPL*", 5000, 10, 234),
-        ("databento/futures*", 2288, 1, 5529),
+        ("databento/AAPL*", 4925, 10, 234),
+        ("databento/futures*", 2168, 1, 5529),
         ("databento/*v1*", 2, 10, 3720),
         ("databento/*v3*", 2, 10, 3720),
         ("tardis/*snapshot*", 10, 5, 11_657),
@@ -265,7 +279,7 @@ def test_real_snapshots(real_data, pattern, rows, levels, near):
     facts = summarise(read(real_data / "market" / pattern))
     assert (facts["rows"], facts["levels"], facts["runs"], facts["crossed_rows"]) == (rows, levels, 1, 0)
     assert facts["mean_mid"] == pytest.approx(near, rel=0.005)
-    assert not facts["notes"]
+    assert not [note for note in facts["notes"] if "F_LAST" not in note]
 
 
 @pytest.mark.parametrize("name", ["futures_mbp-1", "test_data.mbp-10.v1", "test_data.mbp-10.v3"])

@@ -131,7 +131,8 @@ def test_bookkeeping_is_never_a_feature_unless_asked(tmp_path, name, values):
 
 def test_a_label_by_another_name_is_pointed_out(tmp_path):
     frame = feature_frame().rename({"label": "outcome"})
-    assert "outcome=label" in read_frame(tmp_path, frame).notes[0]
+    with pytest.raises(InputError, match="outcome=label"):
+        read_frame(tmp_path, frame)
     np.testing.assert_array_equal(read_frame(tmp_path, frame, columns={"outcome": "label"}).labels, np.arange(40) % 3)
 
 
@@ -194,8 +195,8 @@ def test_any_type_of_number_will_do_and_no_other(tmp_path):
     frame = book_frame(book_rows(levels=1))
     odd = frame.cast({"ask_price_1": pl.Decimal(10, 2), "ask_size_1": pl.Int16, "bid_size_1": pl.String})
     np.testing.assert_array_equal(read_frame(tmp_path, odd).rows, book_rows(levels=1))
-    with pytest.raises(InputError, match="ask_size_1 holds List"):
-        read_frame(tmp_path, frame.with_columns(pl.concat_list("ask_size_1")))
+    with pytest.raises(InputError, match="ask_size_1 holds Date"):
+        read_frame(tmp_path, frame.with_columns(pl.col("ask_size_1").cast(pl.Date)))
 
 
 def test_a_corrupt_number_stored_as_text_is_no_empty_level(tmp_path):
@@ -218,7 +219,7 @@ def test_a_download_cut_short(tmp_path, pack, rows):
 
 def test_paths_that_name_no_data(tmp_path):
     (tmp_path / "wide.csv").write_text("a,b\n1,2\n", "utf-16")
-    for path, message in (("*.parquet", "no file matches"), ("", "is a folder"), ("wide.csv", "UTF-16")):
+    for path, message in (("*.parquet", "no file matches"), ("", "is a folder"), ("wide.csv", "not UTF-8")):
         with pytest.raises(InputError, match=message):
             read(tmp_path / path)
     with pytest.raises(InputError, match="no file matches"):

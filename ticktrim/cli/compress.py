@@ -1,6 +1,7 @@
 """`ticktrim compress`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -60,7 +61,7 @@ def compress(
 
     outcome = pipeline.compress(
         model,
-        data_options.read([*data, *(more_data or ())]),
+        partial(data_options.read, [*data, *(more_data or ())]),
         out,
         budget_us=budget_us,
         speedup=speedup,

@@ -1,8 +1,11 @@
 """How every command takes market data."""
 
+import re
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,8 +15,10 @@ from ticktrim.errors import InputError
 from ticktrim.units import parse_duration_us, printable
 
 if TYPE_CHECKING:
+    from ticktrim.graph.signature import Meaning
     from ticktrim.market.ticks import Ticks
 
+_LISTED_NAMES = 4
 _DATA_HELP = "Book snapshots or feature tables: files or globs, or the word 'simulated'."
 
 DataArgument = Annotated[list[str], typer.Argument(metavar="DATA...", help=_DATA_HELP, show_default=False)]
@@ -25,8 +30,20 @@ ColumnsOption = Annotated[
     typer.Option(
         "--columns",
         metavar="THEIRS=OURS,...",
-        help="Map column names, as in 'AP*=ask_price_*,when=time'. OURS may also be symbol, label, feature or ignore.",
+        help="Map column names, as in 'AP*=ask_price_*,when=time'. "
+        "OURS may also be symbol, run, label, feature or ignore.",
     ),
+]
+FeaturesOption = Annotated[
+    list[str] | None,
+    typer.Option("--features", metavar="NAME,...", help="The model's inputs, in order, as in 'spread,feature_*'."),
+]
+EncodingOption = Annotated[
+    str | None, typer.Option("--encoding", metavar="NAME", help="Of text files, such as cp1252. Default: UTF-8.")
+]
+RolesOption = Annotated[
+    Path | None,
+    typer.Option("--roles", metavar="FILE.toml", help="A file that keeps --columns, --features and --encoding."),
 ]
 BreakOption = Annotated[
     str | None,
@@ -43,25 +60,44 @@ class DataOptions:
     """The options that say how to read DATA. A command gets them all from `takes_data_options`."""
 
     columns: ColumnsOption = None
+    features: FeaturesOption = None
+    encoding: EncodingOption = None
+    roles: RolesOption = None
     pause: BreakOption = None
 
-    def read(self, data: Sequence[str]) -> "Ticks":
-        return read_data(data, self.columns, self.pause)
+    def read(self, data: Sequence[str], meaning: "Meaning | None" = None, allow_nan: bool = False) -> "Ticks":
+        """Reads DATA for a model with this meaning, and shows each column's role and any notes on stderr."""
+        from ticktrim.market.read import read
+        from ticktrim.market.ticks import BREAK_S
+
+        ticks = read(
+            data,
+            columns=_column_map(self.columns or ()),
+            features=[name.strip() for option in self.features or () for name in option.split(",")],
+            encoding=self.encoding,
+            roles=self.roles,
+            break_s=parse_duration_us(self.pause) / 1e6 if self.pause else BREAK_S,
+            meaning=meaning,
+            allow_nan=allow_nan,
+        )
+        for line in (*_role_lines(ticks.roles), *(f"note: {note}" for note in ticks.notes)):
+            print(printable(line), file=sys.stderr)
+        return ticks
 
 
 takes_data_options = option_group("data_options", DataOptions)
 
 
-def read_data(data: Sequence[str], columns: Sequence[str] | None = None, pause: str | None = None) -> "Ticks":
-    """Reads DATA with --columns and --break, and tells the user on stderr what was left out."""
-    from ticktrim.market.read import read
-    from ticktrim.market.ticks import BREAK_S
+def _role_lines(roles: Mapping[str, str]) -> list[str]:
+    """A line for each role. Names that differ only in their numbers are shown by the first and the last."""
+    families: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, role in roles.items():
+        families[role][re.sub(r"\d+", "0", name)].append(name)
 
-    break_s = parse_duration_us(pause) / 1e6 if pause else BREAK_S
-    ticks = read(data, columns=_column_map(columns or ()), break_s=break_s)
-    for note in ticks.notes:
-        print(f"note: {printable(note)}", file=sys.stderr)
-    return ticks
+    def shown(names: list[str]) -> str:
+        return ", ".join(names) if len(names) <= _LISTED_NAMES else f"{names[0]} to {names[-1]} ({len(names)})"
+
+    return [f"{role + ':':8} {', '.join(map(shown, stems.values()))}" for role, stems in families.items()]
 
 
 def _column_map(options: Sequence[str]) -> dict[str, str]:

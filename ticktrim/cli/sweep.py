@@ -1,6 +1,7 @@
 """`ticktrim sweep`."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -40,7 +41,7 @@ def sweep(
     from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS
     from ticktrim.compression.report.sweep import CHART, TABLE, write_sweep
 
-    dataset = load_dataset(model, data_options.read([*data, *(more_data or ())]), model_options)
+    dataset = load_dataset(model, partial(data_options.read, [*data, *(more_data or ())]), model_options)
     out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out).close()  # fail now rather than after the work
     validation = dataset.validation(windows)

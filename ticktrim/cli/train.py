@@ -36,6 +36,9 @@ def train(
     steps: Annotated[int | None, typer.Option(min=1, help="The most training steps. Default: by --arch.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the weights and the batches.")] = 0,
     device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
+    allow_leak: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Train on this feature though it gives the label away.")
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite --out if it exists.")] = False,
     *,
     data_options: DataOptions,
@@ -56,7 +59,9 @@ def train(
         from ticktrim.models import train as training
 
         check_device(device)
-        settings = training.TrainingSettings(arch, window, width, steps, horizon, threshold, seed, device)
+        settings = training.TrainingSettings(
+            arch, window, width, steps, horizon, threshold, seed, device, tuple(allow_leak or ())
+        )
         with Progress(console=Console(stderr=True, quiet=not sys.stderr.isatty()), transient=True) as bar:
             task = bar.add_task(f"training {arch}", total=None)
 

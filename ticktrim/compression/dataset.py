@@ -1,7 +1,7 @@
 """A user's dense model and market data, loaded, matched and split: where `sweep` and `compress` begin."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     import torch
 
 Location = str | os.PathLike[str]
-Data = Location | Sequence[Location] | np.ndarray | Ticks
+Reader = Callable[..., Ticks]  # takes `meaning` and `allow_nan` as `read` does, once the model is known
+Data = Location | Sequence[Location] | np.ndarray | Ticks | Reader
 
 _TIMING_ROWS = 4096
 _EXPORT_WINDOWS = 256  # on which a torch module is compared with its export
@@ -100,10 +101,17 @@ class Dataset:
 
 
 def load_dataset(model: "Location | torch.nn.Module", data: Data, options: ModelOptions = NO_OPTIONS) -> Dataset:
-    ticks = _as_ticks(data)
     name = Path(model).stem if isinstance(model, str | os.PathLike) else type(model).__name__
-    onnx = _as_onnx(model, options, ticks)
-    signature = signature_of(onnx)
+    if isinstance(model, str | os.PathLike):
+        if Path(model).is_dir():
+            raise InputError(f"{model} is a folder: give an ONNX file, such as a bundle's dense.onnx")
+        onnx = read_model(Path(model), options)
+        signature = signature_of(onnx)
+        ticks = _as_ticks(data, signature.meaning, signature.missing)
+    else:
+        ticks = _as_ticks(data, None, bool(options.missing))
+        onnx = _exported(model, options, ticks)
+        signature = signature_of(onnx)
     ticks = ticks.for_model(signature)
     if not signature.missing and np.isnan(ticks.rows).any():
         raise InputError(f"{ticks.source} holds NaN: give only finite numbers, or pass --missing if the model takes it")
@@ -116,11 +124,7 @@ def load_dataset(model: "Location | torch.nn.Module", data: Data, options: Model
     return Dataset(network, Model(onnx, name, network), ticks, split(ticks, signature.window), min_variation)
 
 
-def _as_onnx(model: "Location | torch.nn.Module", options: ModelOptions, ticks: Ticks) -> bytes:
-    if isinstance(model, str | os.PathLike):
-        if Path(model).is_dir():
-            raise InputError(f"{model} is a folder: give an ONNX file, such as a bundle's dense.onnx")
-        return read_model(Path(model), options)
+def _exported(model: "torch.nn.Module", options: ModelOptions, ticks: Ticks) -> bytes:
     if not hasattr(model, "parameters"):
         raise InputError(f"the model is of type {type(model).__name__}: give an ONNX file's path or a torch module")
     options = replace(options, layout=options.layout or "batch,time,features")
@@ -148,10 +152,13 @@ def _completed_meaning(signature: Signature, ticks: Ticks) -> Meaning:
     output_count = signature.signal_shape[-1] if signature.signal_shape else 1
     outputs = stated.outputs or tuple(f"{signature.output_name}_{i}" for i in range(output_count))
     break_s = stated.break_s if ticks.times_ns is None else ticks.break_s
-    return replace(stated, inputs=ticks.names, outputs=outputs, break_s=break_s)
+    columns = tuple(ticks.columns.items()) or stated.columns
+    return replace(stated, inputs=ticks.names, outputs=outputs, break_s=break_s, columns=columns)
 
 
-def _as_ticks(data: Data) -> Ticks:
+def _as_ticks(data: Data, meaning: Meaning | None, allow_nan: bool) -> Ticks:
+    if callable(data):
+        return data(meaning=meaning, allow_nan=allow_nan)
     if isinstance(data, Ticks):
         return data
     if isinstance(data, np.ndarray):
@@ -159,4 +166,4 @@ def _as_ticks(data: Data) -> Ticks:
             raise InputError("an array of ticks must be (rows, features) and hold only finite numbers")
         return Ticks(np.ascontiguousarray(data), (), (Run("", 0, len(data)),))
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    return read([os.fspath(path) for path in paths])
+    return read([os.fspath(path) for path in paths], meaning=meaning, allow_nan=allow_nan)

@@ -3,14 +3,17 @@
 import numpy as np
 
 FIELDS = ("ask_price", "ask_size", "bid_price", "bid_size")
+# Quotes without sizes have 1 in a size's place. It has its own name, so that no model takes it for a size.
+SIZELESS_FIELDS = ("ask_price", "ask_quoted", "bid_price", "bid_quoted")
 
 
-def book_names(levels: int) -> tuple[str, ...]:
-    return tuple(f"{field}_{level}" for level in range(1, levels + 1) for field in FIELDS)
+def book_names(levels: int, fields: tuple[str, ...] = FIELDS) -> tuple[str, ...]:
+    return tuple(f"{field}_{level}" for level in range(1, levels + 1) for field in fields)
 
 
 def is_book(names: tuple[str, ...]) -> bool:
-    return bool(names) and names == book_names(len(names) // len(FIELDS))
+    levels = len(names) // len(FIELDS)
+    return levels > 0 and names in (book_names(levels), book_names(levels, SIZELESS_FIELDS))
 
 
 def mids(rows: np.ndarray) -> np.ndarray:

@@ -1,118 +1,112 @@
 """Turns a table's columns into rows, checking each cell on the way."""
 
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
+from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
+from databento_dbn import F_LAST
 
 from ticktrim.errors import InputError
 from ticktrim.market.book import FIELDS
 from ticktrim.market.roles import ColumnRoles
 from ticktrim.market.table import ROW, Table
 
-_BLOCK_CELLS = 320_000  # checked and transposed at a time, while they are in the cache
-_PENDING_BLOCKS = 16  # enough to keep the threads busy while the next batch is fetched
 _RESERVED_CELLS = 1 << 29  # at most, before any row is read: an estimate may exceed what the system would grant
-_JUDGED_ROWS = 1000  # spread over the file, to see whether a book's sides are what their names say
+_JUDGED_ROWS = 1000  # spread over the file, to learn what its book is usually like
+_FAR_SPREADS = 20  # a market is far from zero if it is this many usual spreads away
 
-Fault = tuple[int, int, str]  # row, column, what is wrong
 
-
-def read_cells(table: Table, roles: ColumnRoles, stored: list[int]) -> tuple[np.ndarray, pl.DataFrame]:
+def read_cells(table: Table, roles: ColumnRoles, stored: list[int], allow_nan: bool) -> tuple[np.ndarray, pl.DataFrame]:
     """The ticks' rows, and beside them ROW and the `stored` columns as the file has them."""
-    types = table.sample.dtypes
-    single = not roles.is_book and all(types[at] == pl.Float32 for at in roles.values)
+    for reading in table.readings[:-1]:
+        with suppress(pl.exceptions.ComputeError):
+            return _fill(table, roles, reading(roles.values, stored), stored, allow_nan)
+    return _fill(table, roles, table.readings[-1](roles.values, stored), stored, allow_nan)
+
+
+def _fill(
+    table: Table, roles: ColumnRoles, frames: Iterator[pl.DataFrame], stored: list[int], allow_nan: bool
+) -> tuple[np.ndarray, pl.DataFrame]:
+    single = not roles.is_book and all(table.sample.to_series(at).dtype == pl.Float32 for at in roles.values)
     width = len(roles.values)
-    block_rows = _BLOCK_CELLS // width | 8  # never a power of two, whose columns would share cache sets
     # Pages past the last row are never touched, so too high an estimate costs no memory.
     rows = np.empty((min(table.expected_rows, _RESERVED_CELLS // width), width), np.float32 if single else np.float64)
-    done, others = 0, list[pl.DataFrame]()
-    pending: deque[tuple[Future[Fault | None], pl.Series]] = deque()
-
-    def settle(leaving: int) -> None:
-        while len(pending) > leaving:
-            block, places = pending.popleft()
-            if fault := block.result():
-                raise table.bad_cell(places[fault[0]], roles.values[fault[1]], fault[2])
-
-    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-        for frame in table.batches(roles.values, stored):
-            if frame is None:
-                wait([block for block, _ in pending])
-                pending.clear()
-                done, others = 0, []
-                continue
-            if done + len(frame) > len(rows):
-                settle(0)  # the rows may move
-                rows.resize(((done + len(frame)) * 9 // 8, width), refcheck=False)
-            columns = [frame.get_column(str(at)).to_numpy() for at in roles.values]
-            fill = partial(_fill, roles, columns, rows[done : done + len(frame)], block_rows)
-            pending.extend((threads.submit(fill, start), frame[ROW]) for start in range(0, len(frame), block_rows))
-            done += len(frame)
-            others.append(pl.DataFrame([frame.get_column(name) for name in (ROW, *map(str, stored))]))
-            settle(_PENDING_BLOCKS)
-        settle(0)
+    others = []
+    done = 0
+    for frame in _event_ends(roles, frames):
+        if done + len(frame) > len(rows):
+            rows.resize(((done + len(frame)) * 9 // 8, width), refcheck=False)
+        cells = np.stack([frame[str(at)].to_numpy() for at in roles.values], dtype=rows.dtype)  # (columns, rows)
+        if roles.is_book:
+            _tidy_book(table, roles, cells, frame[ROW])
+        else:
+            _check_features(table, roles, cells, frame[ROW], allow_nan)
+        rows[done : done + len(frame)] = cells.T
+        done += len(frame)
+        others.append(frame[[ROW, *map(str, stored)]])
     if not done:
         raise InputError(f"{table.path} has 0 rows: give a file with one row per tick")
     rows.resize((done, width), refcheck=False)
     if roles.is_book:
         _check_sides(table, rows)
+        _empty_market_orders(roles, rows)
     return rows, pl.concat(others)
 
 
-def _fill(roles: ColumnRoles, columns: list[np.ndarray], rows: np.ndarray, block_rows: int, start: int) -> Fault | None:
-    block = slice(start, start + block_rows)
-    cells = np.concatenate([column[block] for column in columns], dtype=rows.dtype).reshape(len(columns), -1)
-    if fault := _tidy_book(cells, roles.layout.empty_price) if roles.is_book else _check_features(cells):
-        return start + fault[0], *fault[1:]
+def _event_ends(roles: ColumnRoles, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Without Databento's rows that lack F_LAST: they show a book in the middle of an event."""
+    flags = [pl.col(str(at)).cast(pl.Int64) & F_LAST > 0 for at in roles.having("flags")]
+    dropped = 0
+    for frame in frames:
+        ends = frame.filter(flags) if flags else frame
+        dropped += len(frame) - len(ends)
+        yield ends
+    if dropped:
+        roles.notes.append(f"left out {dropped:,} rows without F_LAST (--columns flags=ignore keeps them)")
+
+
+def _check_features(table: Table, roles: ColumnRoles, cells: np.ndarray, places: pl.Series, allow_nan: bool) -> None:
+    good = ~np.isinf(cells) if allow_nan else np.isfinite(cells)
+    if not good.all():
+        row, column = np.argwhere(~good.T)[0].tolist()
+        state = "empty or NaN" if np.isnan(cells[column, row]) else "infinite"
+        problem = f"the feature is {state}: fill it in or drop the row, as you would when serving"
+        raise table.bad_cell(places[row], roles.values[column], problem)
+
+
+def _tidy_book(table: Table, roles: ColumnRoles, cells: np.ndarray, places: pl.Series) -> None:
+    """Writes every empty level as price 0 and size 0, and prices in currency units."""
+    prices = cells[0::2]
+    sizes = cells[1::2]
+    if roles.values[0] == roles.values[1]:  # quotes without sizes
+        sizes[:] = ~np.isnan(prices)
+    if cells.size and not 0 < cells.min() <= cells.max() < roles.layout.empty_price:
+        empty = (sizes == 0) | (np.isnan(sizes) & (np.isnan(prices) | (prices == 0)))
+        empty |= np.isfinite(prices) & (np.abs(prices) == roles.layout.empty_price)
+        prices[empty] = sizes[empty] = 0
+        bad = ~np.isfinite(cells)
+        bad[1::2] |= sizes < 0
+        if bad.any():
+            row, column = np.argwhere(bad.T)[0].tolist()
+            raise table.bad_cell(places[row], roles.values[column], _book_problem(cells[column, row]))
     if roles.price_unit != 1:
-        cells[0::2] /= roles.price_unit  # a division rounds to the same float as the decimal text would
-    rows[block] = cells.T
-    return None
+        prices /= roles.price_unit  # a division rounds to the same float as the decimal text would
 
 
-def _first(bad: np.ndarray) -> tuple[int, int]:
-    row, column = np.argwhere(bad.T)[0]
-    return int(row), int(column)
-
-
-def _check_features(cells: np.ndarray) -> Fault | None:
-    finite = np.isfinite(cells)
-    if finite.all():
-        return None
-    row, column = _first(~finite)
-    state = "empty or NaN" if np.isnan(cells[column, row]) else "infinite"
-    return row, column, f"the feature is {state}: fill it in or drop the row, as you would when serving"
-
-
-def _tidy_book(cells: np.ndarray, empty_price: float) -> Fault | None:
-    """Writes every empty level as price 0 and size 0, or returns the first fault."""
-    if cells.min() > 0 and cells.max() < empty_price:
-        return None
-    prices, sizes = cells[0::2], cells[1::2]
-    empty = (sizes == 0) | (np.isnan(sizes) & (np.isnan(prices) | (prices == 0)))
-    if np.isfinite(empty_price):
-        empty |= np.abs(prices) == empty_price
-    prices[empty] = sizes[empty] = 0
-    bad = ~np.isfinite(cells)
-    bad[1::2] |= sizes < 0
-    if not bad.any():
-        return None
-    row, column = _first(bad)
-    value = cells[column, row]
+def _book_problem(value: float) -> str:
     if np.isnan(value):
-        return row, column, "empty or NaN, unlike the rest of its level: give a price and a size, or neither"
+        return "empty or NaN, unlike the rest of its level: give a price and a size, or neither"
     if np.isinf(value):
-        return row, column, f"{value} is not a price or a size: correct the cell"
-    return row, column, f"the size {value:g} is negative: correct it, or say --columns '*=feature' for features"
+        return f"{value} is not a price or a size: correct the cell"
+    return f"the size {value:g} is negative: correct it, or say --columns '*=feature' for features"
 
 
 def _check_sides(table: Table, rows: np.ndarray) -> None:
     """Some crossed rows are ordinary. A book that is mostly crossed or inside out has mislabelled columns."""
     levels = rows[:: max(1, len(rows) // _JUDGED_ROWS)].reshape(-1, rows.shape[1] // len(FIELDS), 2, 2)
-    prices, filled = levels[..., 0], levels[..., 1] > 0
+    prices = levels[..., 0]
+    filled = (levels[..., 1] > 0) & (prices != 0)
     crossed = (prices[:, 0, 0] < prices[:, 0, 1])[filled[:, 0].all(axis=1)]
     inward = (np.diff(prices, axis=1) * [1, -1] < 0)[filled[:, 1:] & filled[:, :-1]]
     for wrong, fault in ((crossed, "the bid is above the ask"), (inward, "deeper levels have better prices")):
@@ -121,3 +115,18 @@ def _check_sides(table: Table, rows: np.ndarray) -> None:
                 f"{table.path}: {fault} in {wrong.mean():.0%} of the book, so its columns are mislabelled: "
                 "map them with --columns THEIRS=OURS, or say --columns '*=feature' for features"
             )
+
+
+def _empty_market_orders(roles: ColumnRoles, rows: np.ndarray) -> None:
+    """A best price of 0 far from the market stands for an auction's market orders. Near it, 0 is a price."""
+    at, side = np.nonzero(rows[:, 0:4:2] == 0)  # side 0 is the ask
+    usual = rows[:: max(1, len(rows) // _JUDGED_ROWS), 0:4:2]
+    usual = usual[(usual != 0).all(axis=1)]
+    if not len(at) or not len(usual):
+        return
+    facing = rows[at, 2 - 2 * side]
+    market = np.abs(np.where(facing != 0, facing, np.median(usual)))
+    far = (rows[at, 2 * side + 1] > 0) & (market > _FAR_SPREADS * np.median(np.abs(np.diff(usual))))
+    rows[at[far], 2 * side[far] + 1] = 0
+    if far.any():
+        roles.notes.append(f"read {far.sum():,} best prices of 0, far from the market, as empty levels")

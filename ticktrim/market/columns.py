@@ -1,205 +1,193 @@
-"""Decides what each of a table's columns is, from its name and its first values."""
+"""Gives each of a table's columns a role, by the user's choices, its name and its first values."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
+import polars as pl
+from databento_dbn import F_LAST
 
 from ticktrim.errors import InputError
-from ticktrim.market import layouts
-from ticktrim.market.book import FIELDS, book_names
-from ticktrim.market.layouts import FileLayout
-from ticktrim.market.meta_columns import take_meta_columns
-from ticktrim.market.roles import ColumnRoles
+from ticktrim.market import layouts, times
+from ticktrim.market.book import book_names
+from ticktrim.market.book_columns import find_vendor, take_book
+from ticktrim.market.choices import Choices, matches
+from ticktrim.market.layouts import letters, name_key, words
+from ticktrim.market.roles import ColumnRoles, Role
 from ticktrim.market.table import Table
-from ticktrim.market.ticks import abridged, name_key
-from ticktrim.market.times import is_seconds_of_day
+from ticktrim.market.ticks import abridged
 
-_AS_FEATURES = "if these are your own model's features, say --columns '*=feature'"
+_STATED_ROLES: dict[str, Role] = {"ignore": "unused", "run": "run", "date": "date", "label": "label", "target": "label"}
+_LEAST_ROWS = 30  # a pattern in fewer could be chance
 
 
-def assign_roles(table: Table, mapping: Mapping[str, str]) -> ColumnRoles:
-    free, kept = {}, []
-    names = [_mapped(name, mapping) for name in table.names]
-    for at, (own, name) in enumerate(zip(table.names, names, strict=True)):
-        if name == "feature" and _is_named(own, mapping):
-            kept.append(at)
-        elif name != "ignore":  # a pattern such as '*=feature' spares what is plainly something else
-            free[at] = own if name == "feature" else name
-    as_features = "feature" in names
-    vendor = None if as_features else _vendor(table, list(free.values()))
-    roles = ColumnRoles()
-    take_meta_columns(table, roles, free, vendor)
+def assign_roles(table: Table, choices: Choices, inputs: Sequence[str]) -> ColumnRoles:
+    """`inputs` are the model's names for its columns. They choose the features, if the table has them all."""
+    given = {at: new for at, name in enumerate(table.names) if (new := choices.renamed(name))}
+    as_features = [at for at in given if given[at] == "feature"]
+    renamed = {at: given[at] for at in given if at not in as_features}
+    spelt = dict(enumerate(table.names)) | renamed
+    patterns = choices.features or _inputs_present(inputs, list(spelt.values()))
+    picked = _picked(table, spelt, patterns)
 
-    numeric = {at: name for at, name in free.items() if at in table.numbers}
-    if not table.named and _is_fi2010(table, list(numeric)):
-        return _fi2010(list(numeric))
-    roles.values = [] if as_features else _named_book(table, free) or _bare_book(table, numeric)
-    if roles.values:
-        _take_book(table, roles, vendor)
-    elif not as_features and _marked(layouts.EVENTS, free.values()):
-        raise _refusal(table, layouts.EVENTS)
-    else:
-        roles.layout = layouts.CHOSEN_FEATURES if as_features else layouts.FEATURES
-        _take_features(table, roles, numeric | {at: table.names[at] for at in kept})
-    unused = [table.title(at) for at in free if at not in roles.values and table.sample.to_series(at).count()]
-    if unused and not vendor:
-        roles.notes.append(f"left out, as not {'part of the book' if roles.is_book else 'numbers'}: {abridged(unused)}")
+    roles = ColumnRoles(dict(enumerate(layouts.plain_names(table.names))) | renamed, stated={*given, *picked})
+    for at in given:
+        if given[at] in _STATED_ROLES:
+            roles.give(_STATED_ROLES[given[at]], [at])
+    # A pattern spares what is plainly something else. A whole name spares nothing.
+    whole_names = {name_key(name) for name in [*patterns, *choices.columns] if "*" not in name}
+    roles.give("feature", (at for at in [*picked, *as_features] if name_key(spelt[at]) in whole_names))
+    vendor = None if as_features or picked else find_vendor(table, list(roles.undecided.values()))
+    _take_clock(table, roles, vendor)
+    _take_keys_and_label(table, roles, vendor)
+    if not vendor:  # a vendor's other columns are known, and only its book is used
+        _leave_out_bookkeeping(table, roles, kept=[] if "*" in patterns else picked)
+
+    numeric = [at for at in roles.undecided if at in table.numbers]
+    if not table.named and _is_fi2010(table, numeric):
+        _take_fi2010(roles, numeric)
+    elif as_features or picked or not take_book(table, roles, vendor):
+        roles.layout = layouts.CHOSEN_FEATURES if as_features or picked else layouts.FEATURES
+        usable = sorted([*numeric, *roles.having("feature")])
+        _take_features(table, roles, [at for at in picked if at in usable] if picked else usable, spelt)
+    roles.give("unused", roles.undecided)
     return roles
 
 
-def matches(theirs: str, name: str) -> re.Match[str] | None:
-    """Whether a --columns name or pattern applies to a column."""
-    return re.fullmatch("(.*)".join(map(re.escape, theirs.split("*"))), name.strip(), re.IGNORECASE)
+def _inputs_present(inputs: Sequence[str], names: list[str]) -> Sequence[str]:
+    """A book's columns are not picked by name, for they may need scaling and tidying."""
+    if set(inputs) <= set(book_names(len(names))):
+        return ()
+    return inputs if set(map(name_key, inputs)) <= set(map(name_key, names)) else ()
 
 
-def _is_named(name: str, mapping: Mapping[str, str]) -> bool:
-    return any("*" not in theirs and matches(theirs, name) for theirs in mapping)
+def _picked(table: Table, names: dict[int, str], patterns: Sequence[str]) -> list[int]:
+    """The columns that --features names, in its order."""
+    keys = {at: name_key(name) for at, name in names.items()}
+    picked = []
+    for pattern in patterns:
+        key = name_key(pattern)
+        found = [at for at in names if (matches(pattern, names[at]) if "*" in pattern else keys[at] == key)]
+        if not found:
+            raise InputError(f"--features names {pattern!r}, but {table.path} has {abridged(table.names)}: correct it")
+        picked += found
+    return list(dict.fromkeys(picked))
 
 
-def _mapped(name: str, mapping: Mapping[str, str]) -> str:
-    """The most specific entry wins."""
-    for theirs in sorted(mapping, key=lambda theirs: ("*" in theirs, -len(theirs))):
-        if match := matches(theirs, name):
-            return mapping[theirs].replace("*", "".join(match.groups()))
-    return name
+def _take_clock(table: Table, roles: ColumnRoles, vendor: layouts.FileLayout | None) -> None:
+    clocks = _named(roles, [vendor.time, *layouts.TIMES] if vendor and vendor.time else layouts.TIMES)
+    clocks = clocks or [at for at in _named(roles, layouts.SHORT_TIMES) if times.mostly_rises(table, at)]
+    if not clocks:
+        unknown = {at: name for at, name in roles.undecided.items() if not layouts.book_cell(name)}
+        clocks = times.likely_clocks(table, unknown)[:1]
+    for clock in clocks[:1]:
+        roles.time_unit = times.unit_in_name(roles.undecided[clock])
+        roles.give("unused", clocks)
+        roles.give("time", [clock])
+        if "milli" in letters(roles.undecided.get(clock + 1, "")) and times.fills_seconds(table, clock + 1):
+            roles.give("milliseconds", [clock + 1])
+    if not (clocks and times.has_date(table, clocks[0])):
+        roles.give("date", _named(roles, [*layouts.DATES, "day"])[:1])
 
 
-def _marked(layout: FileLayout, names: Iterable[str]) -> bool:
-    return set(map(name_key, layout.marks)) <= set(map(name_key, names))
+def _take_keys_and_label(table: Table, roles: ColumnRoles, vendor: layouts.FileLayout | None) -> None:
+    roles.give("symbol", filter(table.could_be_key, _named(roles, layouts.SYMBOLS)))
+    roles.give("run", _named(roles, layouts.RUNS))
+    if not (vendor and vendor.consolidated):
+        # Beside a book, whole numbers are venues' codes. Elsewhere a `market` of numbers is a feature.
+        beside_book = any(map(layouts.book_cell, roles.undecided.values()))
+        venues = filter(table.could_be_key, _named(roles, layouts.VENUES))
+        roles.give("venue", (at for at in venues if beside_book or at not in table.numbers or at in roles.stated))
+    if vendor and vendor.marks_event_ends and _flags_events(table, roles):
+        roles.give("flags", _named(roles, ["flags"]))
+    labels = _named(roles, layouts.LABELS) or _mentioning(roles, layouts.LABEL_WORDS)
+    is_clear = len(labels) == 1 or any(roles.undecided[at].lower() in layouts.LABELS for at in labels[:1])
+    if is_clear and not roles.having("label"):
+        roles.give("label", labels[:1])
 
 
-def _refusal(table: Table, layout: FileLayout) -> InputError:
-    return InputError(f"{table.path} holds {layout.name}, not book snapshots: give {layout.export_instead}")
+def _flags_events(table: Table, roles: ColumnRoles) -> bool:
+    """Whether Databento's F_LAST is in use. Its schemas of sampled books or of trades alone hold no whole events."""
+    actions = (table.sample.to_series(at).cast(pl.String) for at in _named(roles, ["action"]))
+    flags = (table.numbers.get(at, np.zeros(1)) for at in _named(roles, ["flags"]))
+    return any((action != "T").any() for action in actions) and any((flag >= F_LAST).any() for flag in flags)
 
 
-def _vendor(table: Table, names: list[str]) -> FileLayout | None:
-    layout = next((layout for layout in layouts.VENDORS if _marked(layout, names)), None)
-    if any(map(layouts.book_cell, names)):  # events joined to the book that they led to are snapshots
-        return None if layout and layout.export_instead else layout
-    if _is_lobster_messages(table):
-        layout = layouts.LOBSTER_MESSAGES
-    if layout and layout.export_instead:
-        raise _refusal(table, layout)
-    return None
+def _leave_out_bookkeeping(table: Table, roles: ColumnRoles, kept: list[int]) -> None:
+    roles.give("unused", _mentioning(roles, layouts.LABEL_WORDS))
+    clocks = _mentioning(roles, layouts.TIME_WORDS) + _named(roles, layouts.DATES)
+    roles.give("unused", (at for at in clocks if at not in kept))
+    indices = (at for at, name in roles.undecided.items() if is_index(name, table.numbers.get(at)))
+    roles.give("index", (at for at in indices if at not in kept))
 
 
-def _is_lobster_messages(table: Table) -> bool:
-    if file := layouts.LOBSTER_FILE.match(table.path.name):
-        return file[3].lower() == "message"
-    if table.named or len(table.names) not in (6, 7) or not {0, 1, 5} <= set(table.numbers):
+def _named(roles: ColumnRoles, spellings: Sequence[str]) -> list[int]:
+    """The undecided columns that have one of these names, with or without a unit. The user's own come first."""
+    ranked = list(map(letters, spellings))
+    stems = {at: times.without_unit(name) for at, name in roles.undecided.items()}
+    found = [at for at, stem in stems.items() if letters(stem) in ranked and not re.search(r"\d", stem)]
+    return sorted(found, key=lambda at: (at not in roles.stated, ranked.index(letters(stems[at]))))
+
+
+def _mentioning(roles: ColumnRoles, telling: set[str]) -> list[int]:
+    return [at for at, name in roles.undecided.items() if telling.intersection(words(name))]
+
+
+def is_index(name: str, values: np.ndarray | None) -> bool:
+    """By its name or, whatever it is called, by being a row counter or a sequence number."""
+    if layouts.INDEX.fullmatch(name.strip()):
+        return True
+    if values is None or len(values) < 3 or layouts.book_cell(name):
         return False
-    time, kind, direction = (table.numbers[at] for at in (0, 1, 5))
-    return bool((np.diff(time) >= 0).all() and np.isin(kind, range(1, 8)).all() and (abs(direction) == 1).all())
+    steps = np.diff(values)
+    counts_rows = values[0] in (0, 1) and (steps == 1).all()
+    return bool(counts_rows or (len(steps) >= _LEAST_ROWS and (steps > 0).all() and (values % 1 == 0).all()))
 
 
-def _named_book(table: Table, free: dict[int, str]) -> list[int]:
-    cells = {at: cell for at, name in free.items() if (cell := layouts.book_cell(name))}
-    unnumbered = _unnumbered_level(table, cells)
-    found: dict[tuple[int, int], int] = {}
-    for at, (number, place) in cells.items():
-        level = unnumbered if number is None else number
-        if level is None:
-            continue
-        twin = found.setdefault((level, place), at)
-        if twin != at:
-            raise InputError(
-                f"{table.path}: columns {twin + 1} ({table.names[twin]}) and {at + 1} ({table.names[at]}) are "
-                f"both a level's {FIELDS[place]}: rename one, or leave it out with --columns NAME=ignore"
-            )
-    if not found:
-        return []
-    top = min(1, *(level for level, _ in found))
-    levels = range(top, min(max(level for level, _ in found), top + len(found)) + 1)
-    wanted = [(level, place) for level in levels for place in range(len(FIELDS))]
-    missing = [f"{FIELDS[place]}_{level}" for level, place in wanted if (level, place) not in found]
-    if not missing:
-        return [found[cell] for cell in wanted]
-    if 2 * len(found) < sum(at in table.numbers for at in free):
-        return []  # a few features that are named after the book
-    raise InputError(
-        f"{table.path} looks like a book but has no column for {abridged(missing)}: name it with "
-        f"--columns THEIRS={missing[0]}, or, {_AS_FEATURES}"
-    )
-
-
-def _unnumbered_level(table: Table, cells: dict[int, tuple[int | None, int]]) -> int | None:
-    """The level of book columns without a number. None if they only repeat the top, or sum a side."""
-    first = min((level for level, _ in cells.values() if level is not None), default=2)
-    asks = {level: table.numbers[at] for at, (level, place) in cells.items() if place == 0 and at in table.numbers}
-    # pandas renames repeated columns to ask, ask.1, ask.2 and so on.
-    is_better = None in asks and first in asks and (asks[None] < asks[first]).mean() > 0.5
-    return first - 1 if first == 2 or is_better else None
-
-
-def _bare_book(table: Table, numeric: dict[int, str]) -> list[int]:
-    """Without a header, only LOBSTER's order of columns is taken for a book, and only if the values fit it."""
-    positions = list(numeric)
-    if not positions or len(positions) % len(FIELDS):
-        return []
-    if layouts.LOBSTER_FILE.match(table.path.name):
-        return positions
-    cells = np.stack([table.numbers[at] for at in positions], axis=1).reshape(len(table.sample), -1, 2, 2)
-    prices, sizes = cells[..., 0], cells[..., 1]
-    both = (sizes[..., 0] > 0) & (sizes[..., 1] > 0)
-    if table.named or (sizes < 0).any() or not both[:, 0].any():
-        return []
-    ask, bid = prices[both[:, 0], 0].T
-    outward = (np.diff(prices, axis=1) * [1, -1] > 0)[both[:, 1:]].ravel()
-    fits = np.concatenate([(ask >= bid) & (ask - bid < 0.1 * bid), outward])
-    return positions if fits.mean() > 0.9 else []
-
-
-def _take_book(table: Table, roles: ColumnRoles, vendor: FileLayout | None) -> None:
-    prices = np.abs(np.concatenate([table.numbers.get(at, []) for at in roles.values[::2]]))
-    prices = prices[(prices > 0) & np.isfinite(prices)]
-    roles.names = book_names(len(roles.values) // len(FIELDS))
-    roles.is_book, roles.layout = True, vendor or _book_layout(table, roles, prices)
-    whole = len(prices) and (prices % 1 == 0).mean() > 0.99 and np.median(prices) >= roles.layout.scaled_from
-    if whole or table.sample.dtypes[roles.values[0]].is_integer():
-        roles.price_unit = roles.layout.price_unit
-
-
-def _book_layout(table: Table, roles: ColumnRoles, prices: np.ndarray) -> FileLayout:
-    """LOBSTER by the file's name or, once renamed, by its column order and whole cents times 100."""
-    if layouts.LOBSTER_FILE.match(table.path.name) or layouts.LOBSTER.empty_price in prices:
-        return layouts.LOBSTER
-    in_cents = len(prices) and prices.min() >= 1e4 and (prices % 100 == 0).mean() > 0.9
-    own_clock = roles.time in table.numbers and is_seconds_of_day(table.numbers[roles.time])
-    with_messages = own_clock or _marked(layouts.LOBSTER_MESSAGES, table.names)
-    alone = not roles.symbols and roles.time is None
-    if in_cents and roles.values == sorted(roles.values) and (alone or with_messages):
-        roles.notes.append("read as LOBSTER, whose prices are dollars × 10,000")
-        return layouts.LOBSTER
-    return layouts.BOOK
-
-
-def _take_features(table: Table, roles: ColumnRoles, features: dict[int, str]) -> None:
-    roles.values = sorted(features)
-    if not roles.values:
+def _take_features(table: Table, roles: ColumnRoles, columns: list[int], names: dict[int, str]) -> None:
+    if not columns:
         raise InputError(f"{table.path} has no column of numbers to use: give book snapshots or features")
-    names = [features[at].strip() for at in roles.values]
-    keys = list(map(name_key, names))
-    if len(set(keys)) < len(keys):
-        twice = next(name for name, key in zip(names, keys, strict=True) if keys.count(key) > 1)
-        raise InputError(f"{table.path} has two columns named {twice!r}: give each its own name")
-    roles.names = tuple(names) if table.named else ()
-    if roles.labels or roles.layout == layouts.CHOSEN_FEATURES:
-        return
-    for at in sorted({roles.values[0], roles.values[-1]}):
-        classes = set(np.unique(table.numbers[at]))
-        if len(classes) > 1 and (classes <= {0, 1, 2} or classes <= {-1, 0, 1}):
-            name = table.names[at]
-            roles.notes.append(f"{name} is used as a feature; if it is the label, say --columns {name}=label")
+    roles.give("feature", columns)
+    roles.values = columns
+    seen = set()
+    for at in columns:
+        if name_key(names[at]) in seen:
+            raise InputError(f"{table.path} has two columns named {names[at]!r}: give each its own name")
+        seen.add(name_key(names[at]))
+    roles.names = tuple(names[at].strip() for at in columns) if table.named else ()
 
 
-def _is_fi2010(table: Table, positions: list[int]) -> bool:
-    labels = positions[-len(layouts.FI2010_HORIZONS) :]
-    return len(positions) == layouts.FI2010_WIDTH and all(np.isin(table.numbers[at], (1, 2, 3)).all() for at in labels)
+def refuse_doubtful_features(table: Table, roles: ColumnRoles) -> None:
+    """Stops where a column could as well be a target as an input, and the user has not said which."""
+    features = roles.having("feature")
+    declared = [at for at in features if re.match(r"feat(ure)?_?\d", table.names[at], re.IGNORECASE)]
+    doubts = {at: "named like a target or a later value" for at in features if layouts.is_doubtful(table.names[at])}
+    if len(declared) > 1:
+        doubts |= {at: "not named as a feature, unlike others" for at in features if at not in declared}
+    for at in [] if roles.having("label") else features[:1] + features[-1:]:
+        classes = set(np.unique(table.numbers.get(at, [])))
+        if len(table.sample) >= _LEAST_ROWS and len(classes) > 1 and (classes <= {0, 1, 2} or classes <= {-1, 0, 1}):
+            doubts.setdefault(at, "holds classes, as a label would")
+    if doubtful := sorted(set(doubts) - roles.stated):
+        groups = groupby(doubtful, doubts.get)
+        listed = "; ".join(f"{', '.join(map(table.title, columns))} ({reason})" for reason, columns in groups)
+        example = re.sub(r"\d.*", "*", table.names[declared[0]]) if declared else "NAME,..."
+        raise InputError(
+            f"{table.path}: in doubt whether these are inputs: {listed}. Pick the inputs with --features '{example}', "
+            f"or settle each, as in --columns {table.names[doubtful[0]]}=label, =feature or =ignore"
+        )
 
 
-def _fi2010(positions: list[int]) -> ColumnRoles:
+def _is_fi2010(table: Table, columns: list[int]) -> bool:
+    labels = columns[-len(layouts.FI2010_HORIZONS) :]
+    return len(columns) == layouts.FI2010_WIDTH and all(np.isin(table.numbers[at], (1, 2, 3)).all() for at in labels)
+
+
+def _take_fi2010(roles: ColumnRoles, columns: list[int]) -> None:
     # Its book is already normalised, so it must never pass for raw prices by name.
-    names = tuple(f"normalised_{name}" for name in book_names(layouts.FI2010_LEVELS))
-    labels = positions[-len(layouts.FI2010_HORIZONS) :]
-    return ColumnRoles(layouts.FI2010, positions[: len(names)], names, labels=labels)
+    roles.names = tuple(f"normalised_{name}" for name in book_names(layouts.FI2010_LEVELS))
+    roles.layout = layouts.FI2010
+    roles.values = columns[: len(roles.names)]
+    roles.give("feature", roles.values)
+    roles.give("label", columns[-len(layouts.FI2010_HORIZONS) :])

@@ -4,6 +4,7 @@ Databento's library decodes the header and describes the records, which numpy th
 ten times quicker than having the library make an object or a line of text for each.
 """
 
+import re
 from collections.abc import Iterator
 from datetime import date, timedelta
 from pathlib import Path
@@ -15,6 +16,7 @@ import polars as pl
 
 from ticktrim.errors import InputError
 from ticktrim.market.table import BATCH_ROWS
+from ticktrim.market.times import DAY_NS
 
 _RECORDS: dict[str, Any] = {
     "mbp-10": dbn.MBP10Msg,
@@ -23,7 +25,7 @@ _RECORDS: dict[str, Any] = {
     **dict.fromkeys(("cmbp-1", "tcbbo"), dbn.CMBP1Msg),
     **dict.fromkeys(("cbbo-1s", "cbbo-1m"), dbn.CBBOMsg),
 }
-_DAY_NS = 86_400 * 10**9
+_WANTED = re.compile(r"ts_recv|instrument_id|publisher_id|action|flags|(bid|ask)_(px|sz|pb)_\d+")
 
 
 def dbn_frames(path: Path, file: BinaryIO) -> tuple[list[str], Iterator[pl.DataFrame]]:
@@ -37,8 +39,7 @@ def dbn_frames(path: Path, file: BinaryIO) -> tuple[list[str], Iterator[pl.DataF
         raise InputError(f"{path} holds Databento {kind}, not book snapshots: export the MBP-10 or MBP-1 schema")
     fields = [*_RECORDS[schema]._dtypes, *([("ts_out", "u8")] if metadata.ts_out else [])]
     record = np.dtype(fields)
-    levels = (name for name, _ in fields if name[3:7] in ("_px_", "_sz_", "_pb_"))
-    names = ["ts_recv", "instrument_id", "publisher_id", *levels]
+    names = [name for name, _ in fields if _WANTED.fullmatch(name)]
     symbols = _symbols(metadata)
 
     def frames() -> Iterator[pl.DataFrame]:
@@ -65,10 +66,11 @@ def _symbols(metadata: dbn.Metadata) -> dict[str, list[tuple[date, date, str]]]:
 
 def _symbol_column(records: np.ndarray, symbols: dict[str, list[tuple[date, date, str]]]) -> pl.Series:
     """The instrument's id where the header gives it no symbol."""
-    keys, positions = np.unique(records["ts_recv"] // _DAY_NS << 32 | records["instrument_id"], return_inverse=True)
+    keys, positions = np.unique(records["ts_recv"] // DAY_NS << 32 | records["instrument_id"], return_inverse=True)
     names = []
     for key in keys.tolist():
-        day, instrument = date(1970, 1, 1) + timedelta(key >> 32), str(key % 2**32)
+        day = date(1970, 1, 1) + timedelta(key >> 32)
+        instrument = str(key % 2**32)
         mapped = (symbol for start, end, symbol in symbols.get(instrument, ()) if start <= day < end)
         names.append(next(mapped, instrument))
     return pl.Series("symbol", names).gather(positions)

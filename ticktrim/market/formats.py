@@ -1,8 +1,8 @@
 """Opens a file as a Table. The format is told from the content, never from the file's name."""
 
 import io
+import json
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,7 +20,11 @@ from ticktrim.market.layouts import FI2010_WIDTH
 from ticktrim.market.table import BATCH_ROWS, ROW, SAMPLE_ROWS, UNPACKING_ERRORS, Table, made_up_names, open_bytes
 from ticktrim.market.text import text_table
 
-_DAMAGE = (pl.exceptions.PolarsError, dbn.DBNError, OSError, *UNPACKING_ERRORS)
+COLUMNS_METADATA = "ticktrim.columns"  # a Parquet file's own --columns, as a JSON object
+_HEAD_BYTES = 1 << 12
+_LEAST_DBN_RECORD_BYTES = 64
+_LEVEL_LISTS = re.compile(r"bid|ask|offer|level", re.IGNORECASE)
+_DAMAGE = (json.JSONDecodeError, pl.exceptions.PolarsError, dbn.DBNError, OSError, *UNPACKING_ERRORS)
 _NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive, an Excel workbook or an .npz: unpack it, or save it as CSV or .npy",
@@ -30,48 +34,90 @@ _NOT_READ = {
 
 
 @contextmanager
-def open_table(path: Path) -> Iterator[Table]:
+def open_table(path: Path, encoding: str | None = None) -> Iterator[Table]:
     """Damage that a library finds later, while the batches are read, is reported here too."""
     try:
         with ExitStack() as cleanup:
-            with open_bytes(path) as file:
-                head = file.read(1 << 12)
-            for magic, kind in _NOT_READ.items():
-                if head.startswith(magic):
-                    raise InputError(f"{path} is {kind}")
-            if head.startswith(b"PAR1"):
-                yield _parquet(path, _unpacked(path, cleanup))
-            elif head.startswith(np.lib.format.MAGIC_PREFIX):
-                yield _npy(path, _unpacked(path, cleanup))
-            elif head.startswith(b"DBN") and head[3:4] < b"\t":  # the fourth byte is the version
-                names, frames = dbn_frames(path, cleanup.enter_context(open_bytes(path)))
-                yield _typed_table(path, names, frames, rows=path.stat().st_size // 64)
-            elif b"\0" in head:
-                raise InputError(f"{path} is UTF-16 text or an unknown format: give UTF-8 CSV, Parquet, DBN or .npy")
-            else:
-                yield _fi2010(path, head) or text_table(path)
-    except _DAMAGE as error:
+            yield _open(path, encoding, cleanup)
+    except (UnicodeError, *_DAMAGE) as error:
         if getattr(error, "errno", None):
             raise  # from the system: the file's content is not at fault
         cause = str(error).partition("\n")[0][:200]
+        if isinstance(error, UnicodeError) or "utf-8" in cause.lower():
+            raise InputError(
+                f"{path} is not {encoding or 'UTF-8'} text, nor Parquet, Arrow, DBN or .npy: "
+                "name its encoding, as in --encoding cp1252, gbk or utf-16"
+            ) from None
         raise InputError(f"{path} is damaged or cut short ({cause}): export or download it again") from None
 
 
-def _unpacked(path: Path, cleanup: ExitStack) -> Path:
-    """A plain file with the same content, for formats that are read by seeking."""
+def _open(path: Path, encoding: str | None, cleanup: ExitStack) -> Table:
+    head = _head(path)
+    for magic, kind in _NOT_READ.items():
+        if head.startswith(magic):
+            raise InputError(f"{path} is {kind}")
+    if head.startswith(b"PAR1"):
+        source = _plain(path, cleanup)
+        stated = json.loads(pl.read_parquet_metadata(source).get(COLUMNS_METADATA, "{}"))
+        table = _lazy_table(path, pl.scan_parquet(source, glob=False, hive_partitioning=False))
+        return replace(table, stated_columns=stated)
+    if head.startswith(b"ARROW1"):
+        return _lazy_table(path, pl.scan_ipc(_plain(path, cleanup), glob=False, hive_partitioning=False))
+    if head.startswith(b"\xff\xff\xff\xff"):
+        return _lazy_table(path, pl.read_ipc_stream(_plain(path, cleanup)).lazy())
+    if head.startswith(np.lib.format.MAGIC_PREFIX):
+        return _npy(path, _plain(path, cleanup))
+    if head.startswith(b"DBN") and head[3:4] < b"\t":  # the fourth byte is the version
+        names, frames = dbn_frames(path, cleanup.enter_context(open_bytes(path)))
+        return _typed_table(path, names, frames, rows=path.stat().st_size // _LEAST_DBN_RECORD_BYTES)
+    source = _plain(path, cleanup, encoding) if encoding else path
+    head = _head(source)
+    if b"\0" in head:
+        raise UnicodeError
+    if head.startswith(b"{"):
+        with open_bytes(source) as file:
+            return _lazy_table(path, pl.read_ndjson(file.read(), infer_schema_length=None).lazy())
+    return _fi2010(path, source, head) or text_table(path, source)
+
+
+def _head(path: Path) -> bytes:
     with open_bytes(path) as file:
-        if isinstance(file, io.BufferedReader):
-            return path
+        return file.read(_HEAD_BYTES)
+
+
+def _plain(path: Path, cleanup: ExitStack, encoding: str | None = None) -> Path:
+    """A file with the same content that is not packed, and is UTF-8 where `encoding` says what it was."""
+    with open_bytes(path) as file:
+        if isinstance(file, io.BufferedReader) and not encoding:
+            return path.absolute()
         copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ticktrim-"))) / "data"
         with copy.open("wb") as out:
-            shutil.copyfileobj(file, out)
+            out.writelines(map(str.encode, io.TextIOWrapper(file, encoding)) if encoding else file)
     return copy
 
 
-def _parquet(path: Path, source: Path) -> Table:
-    scan = pl.scan_parquet(source.absolute(), glob=False, hive_partitioning=False)
+def _lazy_table(path: Path, scan: pl.LazyFrame) -> Table:
+    """Levels that are held as lists become a column each, such as bids[0].price."""
+    columns: dict[str, pl.Expr] = {}
+    for at, (name, dtype) in enumerate(scan.collect_schema().items()):
+        columns |= _flattened(scan, pl.nth(at), name, dtype) if _LEVEL_LISTS.search(name) else {name: pl.nth(at)}
     rows = scan.select(pl.len()).collect().item()
-    return _typed_table(path, scan.collect_schema().names(), iter(scan.collect_batches()), rows)
+    flat = scan.select(column.alias(str(at)) for at, column in enumerate(columns.values()))
+    return _typed_table(path, list(columns), iter(flat.collect_batches()), rows)
+
+
+def _flattened(scan: pl.LazyFrame, column: pl.Expr, name: str, dtype: object) -> dict[str, pl.Expr]:
+    if isinstance(dtype, pl.Struct):
+        return {f"{name}.{field.name}": column.struct.field(field.name) for field in dtype.fields}
+    if not isinstance(dtype, pl.List | pl.Array):
+        return {name: column}
+    items = column.cast(pl.List(dtype.inner)).list
+    if name.endswith("]"):  # one level: its price, its size, and perhaps counts
+        return {f"{name}.{field}": items.get(at, null_on_oob=True) for at, field in enumerate(("price", "size"))}
+    columns: dict[str, pl.Expr] = {}
+    for level in range(scan.select(items.len().max()).collect().item() or 0):
+        columns |= _flattened(scan, items.get(level, null_on_oob=True), f"{name}[{level}]", dtype.inner)
+    return columns
 
 
 def _npy(path: Path, source: Path) -> Table:
@@ -106,8 +152,8 @@ def _typed_table(path: Path, names: Sequence[str] | None, frames: Iterator[pl.Da
     sample.columns = [str(position) for position in range(sample.width)]
 
     def batches(numeric: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
-        types, done = sample.dtypes, 0
-        others = [at for at in numeric if types[at] not in _NUMPY_TYPES]
+        others = [at for at in set(numeric) if sample.to_series(at).dtype not in _NUMPY_TYPES]
+        done = 0
         for frame in chain([first], frames):
             frame.columns = sample.columns
             frame = frame.with_row_index(ROW, done + 1)
@@ -132,27 +178,21 @@ def _typed_table(path: Path, names: Sequence[str] | None, frames: Iterator[pl.Da
     # pandas numbers the columns of a bare array.
     named = names is not None and list(names) != sample.columns
     names = names if names and named else made_up_names(sample.width)
-    table = Table(path, tuple(names), named, sample, numbers, batches, rows)
+    table = Table(path, tuple(names), named, sample, numbers, [batches], rows)
     return table
 
 
-def _fi2010(path: Path, head: bytes) -> Table | None:
+def _fi2010(path: Path, source: Path, head: bytes) -> Table | None:
     """FI-2010 is 149 lines of numbers between spaces, with one sample per column."""
-    if not re.fullmatch(rb"[-+.\deE]+( +[-+.\deE]+)+", head.partition(b"\n")[0].strip().replace(b"\t", b" ")):
+    if not re.fullmatch(rb"[-+.\deE]+(\s+[-+.\deE]+)+", head.partition(b"\n")[0].strip()):
         return None
-    lines: list[np.ndarray] = []
-    with io.TextIOWrapper(open_bytes(path), errors="replace") as file:
-        for line in filter(str.strip, file):
-            if len(lines) == FI2010_WIDTH:
-                return None
-            try:
-                lines.append(np.array(line.split(), dtype=np.float32))
-            except ValueError as error:
-                if len(lines) and len(lines[0]) > FI2010_WIDTH:  # too wide to be a table with a row per tick
-                    raise InputError(f"{path}, line {len(lines) + 1}: {error}: correct that cell") from None
-                return None
-    if len(lines) < FI2010_WIDTH or not np.isin(lines[-1], (1, 2, 3)).all():
+    try:
+        with open_bytes(source) as file:
+            lines = np.loadtxt(filter(bytes.strip, file), np.float32, max_rows=FI2010_WIDTH + 1, ndmin=2)
+    except ValueError as error:
+        if b"\n" in head or b"\r" in head:
+            return None  # narrow enough to be a table with a row per tick
+        raise InputError(f"{path} is damaged or cut short ({error}): download it again") from None
+    if len(lines) != FI2010_WIDTH or not np.isin(lines[-1], (1, 2, 3)).all():
         return None
-    if len({len(line) for line in lines}) > 1:
-        raise EOFError("its lines differ in length")
-    return replace(_array_table(path, np.stack(lines).T), row_word="sample")
+    return replace(_array_table(path, lines.T), row_word="sample")

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -18,6 +19,11 @@ class FileLayout:
     empty_price: float = math.inf  # stands for an empty level, with either sign
     export_instead: str | None = None  # set if it holds no snapshots
     consolidated: bool = False  # one book across venues: a venue column only says where a trade took place
+    marks_event_ends: bool = False  # its flags say which rows complete an event
+    blank_is_unchanged: bool = False  # a row holds only the prices that moved
+
+    def fits(self, names: Iterable[str]) -> bool:
+        return set(map(name_key, self.marks)) <= set(map(name_key, names))
 
 
 _DATABENTO = "the MBP-10 or MBP-1 schema"
@@ -29,10 +35,12 @@ LOBSTER_MESSAGES = FileLayout(
     ("type", "orderid", "size", "price", "direction"),
     export_instead="the orderbook file, and keep this one beside it for its times",
 )
-DATABENTO = FileLayout("Databento", ("bid_px_00", "ask_sz_00"), "ts_recv", 1e9, scaled_from=1e6, empty_price=2.0**63)
+DATABENTO = FileLayout(
+    "Databento", ("bid_px_00", "ask_sz_00"), "ts_recv", 1e9, scaled_from=1e6, empty_price=2.0**63, marks_event_ends=True
+)
 BOOK = FileLayout("book")
 FEATURES = FileLayout("features")
-CHOSEN_FEATURES = FileLayout("chosen features")  # by --columns
+CHOSEN_FEATURES = FileLayout("chosen features")  # by the user or the model
 FI2010 = FileLayout("FI-2010")
 
 # The first whose marks are all present applies.
@@ -44,10 +52,14 @@ VENDORS = (
     FileLayout("Tardis incremental book updates", ("is_snapshot", "side", "price"), export_instead=_TARDIS),
     FileLayout("Tardis trades", ("local_timestamp", "side", "price", "amount"), export_instead=_TARDIS),
     FileLayout("Tardis", ("exchange", "symbol", "timestamp", "local_timestamp"), "local_timestamp"),
+    FileLayout("MetaTrader", ("<bid>", "<ask>", "<flags>"), blank_is_unchanged=True),
     LOBSTER_MESSAGES,
 )
 # A table with these and no book holds one order, trade or level per row.
-EVENTS = FileLayout("order events, trades or book updates", ("side", "price"), export_instead="book snapshots")
+EVENTS = tuple(
+    FileLayout("order events, trades or book updates", marks, export_instead="book snapshots")
+    for marks in (("side", "price"), ("side", "px"), ("order_id", "price"), ("order_id", "px"))
+)
 
 LOBSTER_FILE = re.compile(r"(.+)_(\d{4}-\d\d-\d\d)_\d+_\d+_(orderbook|message)_\d+", re.IGNORECASE)
 
@@ -59,15 +71,16 @@ FI2010_HORIZONS = (10, 20, 30, 50, 100)
 # Whole names, compared by `letters`, best first.
 TIMES = (
     *("time", "timestamp", "datetime", "ts", "tsrecv", "localtimestamp", "localtime", "localts", "recvtime"),
-    *("tsevent", "transacttime", "eventtime", "exchangetime", "exchtime", "exchts", "epoch", "unixtime", "t"),
-    *("seconds", "sec"),
+    *("tsevent", "transacttime", "eventtime", "exchangetime", "exchtime", "exchts", "epoch", "unixtime"),
 )
-DATES = ("date", "tradedate", "tradingdate", "tradingday", "day")
+SHORT_TIMES = ("t", "seconds", "sec")  # features have these names too, so the values must agree
+DATES = ("date", "actionday", "tradedate", "tradingdate", "tradingday")  # a night session's trading day is the next
+RUNS = ("dateid", "runid")
 SYMBOLS = (
     *("symbol", "ticker", "sym", "instrument", "contract", "security", "ric", "pair", "asset", "stock"),
     *("product", "symbolid", "instrumentid", "securityid", "secid", "stockid", "assetid", "productid"),
 )
-VENUES = ("exchange", "venue", "market", "publisherid")
+VENUES = ("exchange", "venue", "market", "publisherid", "ex")
 LABELS = ("label", "labels", "target", "y", "class")
 INDEX = re.compile(
     r"|#|unnamed: ?\d+|__index_level_\d+__|index|idx|id|n[or]\.?|(row|seq|sequence)[ _]?(id|n[or]|num|number)?",
@@ -76,11 +89,20 @@ INDEX = re.compile(
 # A column with one of these words in its name tells the time or the future.
 TIME_WORDS = {"time", "timestamp", "datetime", "date", "ts", "epoch"}
 LABEL_WORDS = {"label", "labels", "target", "targets", "y", "fwd", "forward", "future"}
+# These may stand for the future or for a feature, as in queue_ahead, so the user is asked.
+_DOUBTFUL_WORDS = {"next", "ahead", "lead", "responder", "resp", "response", "prediction", "outcome", "direction"}
+
+_BINANCE_TICKER = {"s": "symbol", "b": "bid", "B": "bid_size", "a": "ask", "A": "ask_size"}
+_CHINESE = str.maketrans(
+    {"申": "", "买": "bid_", "卖": "ask_", "价": "price_", "量": "size_"}
+    | {numeral: str(level) for level, numeral in enumerate("一二三四五六七八九十", 1)}
+)
 
 _SIDES = {"ask": "asks?|offers?|ofr", "bid": "bids?"}
-_FIELDS = {"price": "prices?|px|prc|pr|p", "size": "sizes?|siz|sz|qty|quantity|volumes?|vol|amount|amt|[qvs]"}
+_SIZES = "sizes?|siz|sz|qtys?|quantity|volumes?|vol|amounts?|amt"
+_FIELDS = {"price": "prices?|px|prc|pr|p", "size": f"(?:order)?(?:{_SIZES})|[qvs]"}
 _NUMBERED_SIDES = {"ask": "sell|a", "bid": "buy|b"}  # only with a field and a level: buy_volume is a flow
-_LEVEL = "(?:best|top|level|lvl|lv|l)?"
+_LEVEL = "(?:best|top|levels?|lvl|lv|l)?"
 
 
 def _spellings(sides: dict[str, str], bare_price: bool) -> list[tuple[re.Pattern[str], int]]:
@@ -93,8 +115,25 @@ def _spellings(sides: dict[str, str], bare_price: bool) -> list[tuple[re.Pattern
     return patterns
 
 
-_ANY_LEVEL = _spellings(_SIDES, bare_price=True)
+_ANY_LEVEL = [*_spellings(_SIDES, bare_price=True), (re.compile("asize?"), 1), (re.compile("bsize?"), 3)]
 _NUMBERED = _ANY_LEVEL + _spellings(_NUMBERED_SIDES, bare_price=False)
+
+
+def plain_names(names: Sequence[str]) -> list[str]:
+    """Binance's single letters and the Chinese exchanges' names, in the words that the rules here know."""
+    if set(_BINANCE_TICKER) <= set(names):
+        return [_BINANCE_TICKER.get(name, name) for name in names]
+    return ["symbol" if name.endswith("代码") else name.translate(_CHINESE) for name in names]
+
+
+def is_doubtful(name: str) -> bool:
+    return bool(_DOUBTFUL_WORDS.intersection(words(name)) or re.search(r"t ?\+ ?\d|^[ty]_?\d+$", name, re.IGNORECASE))
+
+
+@lru_cache(4096)
+def name_key(name: str) -> str:
+    """Names that differ only in letter case, spaces or underscores are the same, but x_1_11 is not x_11_1."""
+    return " ".join(re.findall(r"\d+|[^\s_]", name.casefold()))
 
 
 @lru_cache(4096)
@@ -103,8 +142,8 @@ def letters(name: str) -> str:
 
 
 def words(name: str) -> list[str]:
-    """'localTime_ns' is local, time, ns."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    """'localTime_ns' is local, time, ns. A number keeps its unit: 'yield_2y' is yield, 2y."""
+    return [word.lower() for word in re.findall(r"\d+[a-zA-Z]\b|\d+[a-z]+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 @lru_cache(4096)

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 _EMPTY = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
-_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?(\d([\d.,]|[\s'\u2019]\d{3}\b)*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DRESSED_NUMBER = r"^[-+($€£ ]*\d[\d.,' ]*[-%)$€£ ]*$"
-_DOTTED_DATE = r"^\d{1,4}\.\d\d?\.\d{1,4}$"
+_GAPS = r"\s'\u2019"  # between thousands, whatever the decimal mark
+_DATE = r"^\d{1,4}\.\d\d?\.\d{1,4}$|^\d{8}[ -]\d{6}"
 
 
 def is_number(cell: str) -> bool:
@@ -29,14 +30,15 @@ def grouped(mark: str) -> str:
 
 @dataclass(frozen=True)
 class Notation:
-    """How a text file writes its numbers."""
+    """A file's decimal mark and thousands separator."""
 
     decimal: str
     thousands: str | None  # None where the file gives no ground to tell 1,234 from 1.234
 
     def parse(self, cell: pl.Expr) -> pl.Expr:
         """Null where the cell is not a number."""
-        text = cell.str.strip_chars().str.replace_many(["−", "\xa0", "\u202f"], ["-", "", ""])
+        text = cell.str.strip_chars().str.replace("−", "-", literal=True)
+        text = pl.when(text.str.contains(grouped(_GAPS))).then(text.str.replace_all(f"[{_GAPS}]", "")).otherwise(text)
         if self.thousands:
             ungrouped = text.str.replace_all(self.thousands, "", literal=True)
             text = pl.when(text.str.contains(grouped(self.thousands))).then(ungrouped).otherwise(text)
@@ -58,8 +60,8 @@ def find_numbers(sample: pl.DataFrame, separator: str) -> tuple[Notation, dict[i
     odd = cells.to_frame().with_row_index().filter(plain.is_null() & cells.is_not_null())
     odd = odd.with_columns(number=notation.parse(text))
     values = plain.scatter(odd["index"], odd["number"]).to_numpy().reshape(sample.width, -1)
-    spoilt = text.str.contains(_DRESSED_NUMBER) & ~text.str.contains(_DOTTED_DATE)
-    words = odd.filter(pl.col("number").is_null() & ~is_empty(text) & ~spoilt)
+    dressed = text.str.contains(_DRESSED_NUMBER) & ~text.str.contains(_DATE)
+    words = odd.filter(pl.col("number").is_null() & ~is_empty(text) & ~dressed)
     wordy = Counter((words["index"] // max(1, len(sample))).to_list())
     return notation, {at: column for at, column in enumerate(values) if wordy[at] <= (~np.isnan(column)).sum()}
 
@@ -69,7 +71,7 @@ def _notation(cells: pl.Series, separator: str) -> Notation:
         """How many cells make sense only with this decimal mark."""
         other = "." if decimal == "," else ","
         millions = cells.str.contains(rf"^[-+]?\d{{1,3}}([{other}]\d{{3}}){{2,}}$").sum()
-        marked = cells.filter(cells.str.contains(rf"^[-+]?[\d{other}]*[{decimal}]\d+([eE][-+]?\d+)?$"))
+        marked = cells.filter(cells.str.contains(rf"^[-+]?[\d{other}{_GAPS}]*[{decimal}]\d+([eE][-+]?\d+)?$"))
         return int(millions) + len(marked) - int(marked.str.contains(grouped(decimal)).sum())
 
     if separator == "," and not cells.str.contains(",", literal=True).any():

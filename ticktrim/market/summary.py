@@ -27,12 +27,13 @@ def summarise(ticks: Ticks) -> dict[str, Any]:
         "runs": len(ticks.runs),
         "times": None if ticks.times_ns is None else _times(ticks, ticks.times_ns),
         "labels": None if ticks.labels is None else _labels(ticks.labels),
+        "roles": dict(ticks.roles),
         "notes": list(ticks.notes),
     }
 
 
 def _book(rows: np.ndarray) -> dict[str, Any]:
-    asks, bids = rows[:, 1] > 0, rows[:, 3] > 0
+    asks, bids = (rows[:, [1, 3]] > 0).T
     both = asks & bids
     spreads = (rows[:, 0] - rows[:, 2])[both]
     return {

@@ -3,8 +3,8 @@
 import gzip
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -23,6 +23,9 @@ SAMPLE_ROWS = 256
 BATCH_ROWS = 1 << 16
 ROW = "row"  # a batch's extra column: where each row stands in the file
 
+# (columns wanted as numbers, columns wanted as stored) -> all rows, in frames of those columns and ROW
+Reading = Callable[[Sequence[int], Sequence[int]], Iterator[pl.DataFrame]]
+
 
 @dataclass(frozen=True)
 class Table:
@@ -33,11 +36,16 @@ class Table:
     named: bool  # False if the names were made up: column_1, column_2, ...
     sample: pl.DataFrame  # the first rows, as stored
     numbers: dict[int, np.ndarray]  # the sample of each column that holds numbers; NaN where empty
-    # (columns wanted as numbers, columns wanted as stored) -> frames of those and ROW.
-    # None means: forget the frames so far, for the file is being read again from its start.
-    batches: Callable[[Sequence[int], Sequence[int]], Iterator[pl.DataFrame | None]]
+    readings: Sequence[Reading]  # the quickest first: if polars gives up on one, the next starts afresh
     expected_rows: int  # exact where the format says, otherwise an estimate
     row_word: str = "row"
+    stated_columns: Mapping[str, str] = field(default_factory=dict)  # as for --columns, from the file's own metadata
+
+    def could_be_key(self, column: int) -> bool:
+        """Whether it holds text or whole numbers, as symbols, runs and counters do."""
+        if column in self.numbers:
+            return not np.nansum(self.numbers[column] % 1)
+        return self.sample.dtypes[column] in (pl.String, pl.Categorical, pl.Enum)
 
     def title(self, column: int) -> str:
         return self.names[column] or f"column {column + 1}"

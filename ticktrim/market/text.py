@@ -4,8 +4,9 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,27 +18,31 @@ from ticktrim.market.table import ROW, SAMPLE_ROWS, Table, made_up_names, open_b
 
 _HEAD_BYTES = 1 << 18
 _DIALECT_LINES = 40
+_ROWS_MARGIN = 1.25  # over the number of rows that the first lines' length suggests
 _SEPARATORS = "\t;|, "  # in order of precedence: cells may hold commas and spaces, but hardly the others
 _SURPLUS = "surplus"  # the cell after a line's last, which must be empty
 
 
 @dataclass(frozen=True)
 class _Dialect:
+    """Where a text file's cells are."""
+
+    source: Path | bytes  # its content as UTF-8
     separator: str
     line_end: str
     skipped: int  # lines before the data
     width: int
 
-    def scan(self, text: Path | bytes, types: Mapping[int, type[pl.DataType]]) -> pl.LazyFrame:
+    def cells(self, types: Mapping[int, type[pl.DataType]]) -> pl.LazyFrame:
         schema = {str(at): types.get(at, pl.String) for at in range(self.width)}
-        return self._scan(text, {**schema, _SURPLUS: pl.String}, self.separator, quote='"')
+        return self._scan({**schema, _SURPLUS: pl.String}, self.separator, quote='"')
 
-    def lines(self, text: Path) -> pl.LazyFrame:
-        return self._scan(text, {"line": pl.String}, "\0", quote=None).with_row_index(ROW, self.skipped + 1)
+    def lines(self) -> pl.LazyFrame:
+        return self._scan({"line": pl.String}, "\0", quote=None).with_row_index(ROW, self.skipped + 1)
 
-    def _scan(self, text: Path | bytes, schema: dict, separator: str, quote: str | None) -> pl.LazyFrame:
+    def _scan(self, schema: dict, separator: str, quote: str | None) -> pl.LazyFrame:
         return pl.scan_csv(
-            text,
+            self.source,
             has_header=False,
             separator=separator,
             quote_char=quote,
@@ -48,74 +53,59 @@ class _Dialect:
             extra_columns="ignore",
             truncate_ragged_lines=True,
             raise_if_empty=False,
-            encoding="utf8-lossy",
             glob=False,
         )
 
 
-def text_table(path: Path) -> Table:
-    lines, line_end = _first_lines(path)
+def text_table(path: Path, source: Path) -> Table:
+    """`source` holds the content of `path` as UTF-8."""
+    lines, line_end = _first_lines(path, source)
     separator = _separator(lines[:_DIALECT_LINES])
     rows = [_cells(line.removeprefix("# "), separator) for line in lines[:_DIALECT_LINES]]  # numpy writes '# '
     header, skipped = _header(path, rows)
     width = len(header) or max(map(len, rows[skipped:]))
     if not any(row[width - 1 :] and row[width - 1] for row in [header, *rows[skipped:]]):
         width -= 1  # every line ends in a separator
-    header, dialect = header[:width], _Dialect(separator, line_end, skipped, width)
+    header = header[:width]
     named = bool(header) and [cell for cell in header if cell] != _counting(header)
-    names = tuple(header) if named else made_up_names(dialect.width)
+    names = tuple(header) if named else made_up_names(width)
     if header and not named and not header[0]:
-        names = ("", *made_up_names(dialect.width - 1))
+        names = ("", *made_up_names(width - 1))
 
+    dialect = _Dialect(source, separator, line_end, skipped, width)
     with _placing_quotes(path, dialect):
-        sample = dialect.scan(line_end.join(lines).encode(), {}).drop(_SURPLUS).collect()
+        sample = replace(dialect, source=line_end.join(lines).encode()).cells({}).drop(_SURPLUS).collect()
     if not (sample.to_series().str.strip_chars() != "").all(ignore_nulls=False):
         sample = sample.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     notation, numbers = find_numbers(sample, separator)
 
-    def batches(floats: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame | None]:
-        last, ends_empty = max([*floats, *stored]), False
-        for frame in _frames(table, dialect, notation, floats, stored):
-            if frame is not None:
-                frame = _filled_lines(table, frame)
-                ends_empty |= frame.get_column(str(last)).has_nulls()
-            yield frame
+    def batches(floats: Sequence[int], stored: Sequence[int], integers: list[int] | None) -> Iterator[pl.DataFrame]:
+        """polars parses the numbers itself, unless `integers` is None."""
+        types = {} if integers is None else dict.fromkeys(floats, pl.Float64) | dict.fromkeys(integers, pl.Int64)
+        wanted = sorted({*floats, *stored})
+        line = skipped + 1
+        ends_empty = False
+        with _placing_quotes(path, dialect) if integers is None else nullcontext():
+            for frame in dialect.cells(types).select(*map(str, wanted), _SURPLUS).collect_batches():
+                frame = frame.with_row_index(ROW, line)
+                line += len(frame)
+                frame = _filled_lines(table, frame if types else _parsed(table, frame, set(floats), notation))
+                ends_empty |= frame[str(wanted[-1])].has_nulls()
+                yield frame
         if ends_empty:
-            _check_short_lines(table, dialect, last + 1)
+            _check_short_lines(table, dialect, wanted[-1] + 1)
 
-    expected_rows = path.stat().st_size * len(lines) * 5 // (4 * sum(map(len, lines))) + len(lines)
-    table = Table(path, names, named, sample, numbers, batches, expected_rows, "line")
+    attempts = [_integer_columns(sample, numbers), [], None] if notation.decimal == "." else [None]
+    readings = [partial(batches, integers=integers) for integers in attempts]
+    expected_rows = int(_ROWS_MARGIN * source.stat().st_size * len(lines) / sum(map(len, lines))) + len(lines)
+    table = Table(path, names, named, sample, numbers, readings, expected_rows, "line")
     return table
 
 
-def _frames(
-    table: Table, dialect: _Dialect, notation: Notation, floats: Sequence[int], stored: Sequence[int]
-) -> Iterator[pl.DataFrame | None]:
-    """Tries the quickest reading first, and then more tolerant ones.
-
-    Each starts afresh: before polars reports a failed chunk, it may deliver rows that come after it.
-    """
-    wanted = [*map(str, [*floats, *stored]), _SURPLUS]
-    as_floats: dict[int, type[pl.DataType]] = dict.fromkeys(floats, pl.Float64)
-    as_integers = dict.fromkeys(_integer_columns(table), pl.Int64)
-    for types in (as_floats | as_integers, as_floats) if notation.decimal == "." else ():
-        with suppress(pl.exceptions.ComputeError):
-            line = dialect.skipped + 1
-            for frame in dialect.scan(table.path, types).select(wanted).collect_batches():
-                yield frame.with_row_index(ROW, line)
-                line += len(frame)
-            return
-        yield None
-    as_text = dialect.scan(table.path, {}).select(wanted).with_row_index(ROW, dialect.skipped + 1)
-    with _placing_quotes(table.path, dialect):
-        for frame in as_text.collect_batches():
-            yield _parsed(table, frame, floats, notation)
-
-
-def _integer_columns(table: Table) -> list[int]:
+def _integer_columns(sample: pl.DataFrame, numbers: Mapping[int, np.ndarray]) -> list[int]:
     """Those whose sample is written as plain integers, which parse faster than floats or text."""
-    whole = (at for at, values in table.numbers.items() if not np.nansum(values % 1))
-    return [at for at in whole if not table.sample.to_series(at).str.contains(r"[^-\d]|^0\d").any()]
+    whole = (at for at, values in numbers.items() if not np.nansum(np.modf(values)[0]))
+    return [at for at in whole if not sample.to_series(at).str.contains(r"[^-\d]|^0\d").any()]
 
 
 @contextmanager
@@ -124,19 +114,19 @@ def _placing_quotes(path: Path, dialect: _Dialect) -> Iterator[None]:
     try:
         yield
     except pl.exceptions.ComputeError:
-        unpaired = dialect.lines(path).filter(pl.col("line").str.count_matches('"') % 2 == 1)
+        unpaired = dialect.lines().filter(pl.col("line").str.count_matches('"') % 2 == 1)
         for row in unpaired.head(1).collect()[ROW]:
             raise InputError(f"{path}, line {row}: a quote is never closed: close it or remove it") from None
         raise
 
 
-def _first_lines(path: Path) -> tuple[list[str], str]:
-    with open_bytes(path) as file:
+def _first_lines(path: Path, source: Path) -> tuple[list[str], str]:
+    with open_bytes(source) as file:
         head = file.read(_HEAD_BYTES)
     line_end = "\n" if b"\n" in head else "\r"
-    lines = head.decode("utf-8-sig", errors="replace").split(line_end)
-    if len(head) == _HEAD_BYTES and len(lines) > 1:
-        lines.pop()  # cut short
+    if len(head) == _HEAD_BYTES:
+        head = head.rsplit(line_end.encode(), 1)[0]  # the last line is cut short
+    lines = head.decode("utf-8-sig").split(line_end)
     if not any(map(str.strip, lines[:_DIALECT_LINES])):
         raise InputError(f"{path} is empty: give a file with one row per tick")
     return [line.rstrip("\r") for line in lines[:SAMPLE_ROWS]], line_end
@@ -169,6 +159,10 @@ def _header(path: Path, rows: list[list[str]]) -> tuple[list[str], int]:
     if variety and 2 * max(variety) > usual[0][0]:
         # A title has fewer cells than the header. Of equals, the one nearest to the data is the header.
         at = max(range(first), key=lambda at: (variety[at], at))
+        for line, row in enumerate(rows[: at + 1], 1):
+            numeric = sum(bool(re.match(r"\W*\d+\b", cell)) for cell in row)
+            if len(row) == len(rows[at]) and 2 * numeric > len(row):
+                raise InputError(f"{path}, line {line} looks like data with cells that are no numbers: correct them")
         return rows[at], at + 1
     return [], next(at for at in range(first + 1) if counts[at] and len(rows[at]) >= len(rows[first]))
 
@@ -177,7 +171,7 @@ def _counting(cells: list[str]) -> list[str]:
     return [str(number) for number in range(sum(map(bool, cells)))]
 
 
-def _parsed(table: Table, frame: pl.DataFrame, floats: Sequence[int], notation: Notation) -> pl.DataFrame:
+def _parsed(table: Table, frame: pl.DataFrame, floats: set[int], notation: Notation) -> pl.DataFrame:
     parsed = frame.with_columns(notation.parse(pl.col(str(at))).alias(str(at)) for at in floats)
     faults = []
     for at in floats:
@@ -212,7 +206,7 @@ def _filled_lines(table: Table, frame: pl.DataFrame) -> pl.DataFrame:
 def _check_short_lines(table: Table, dialect: _Dialect, needed: int) -> None:
     """polars fills a short line with empty cells, which would pass for empty levels or a missing label."""
     line = pl.col("line")
-    counted = dialect.lines(table.path).with_columns(cells=line.str.count_matches(dialect.separator, literal=True) + 1)
+    counted = dialect.lines().with_columns(cells=line.str.count_matches(dialect.separator, literal=True) + 1)
     short = counted.filter(pl.col("cells") < needed, line.str.contains(r"\d")).select(ROW, "cells")
     for row, cells in short.head(1).collect().rows():
         raise InputError(

@@ -1,9 +1,8 @@
 """Market data in memory, whatever file it came from."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 from string import digits
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from ticktrim.errors import InputError
 from ticktrim.graph.signature import Meaning, Signature
 from ticktrim.market import book
 from ticktrim.market.labels import classify, moves
-from ticktrim.market.layouts import CHOSEN_FEATURES, FEATURES
+from ticktrim.market.layouts import CHOSEN_FEATURES, FEATURES, name_key
 from ticktrim.tick_rules import is_break, longest_pause_ns
 
 # Quiet markets pause for up to a minute or so; halts, lunch breaks and nights last five minutes or more.
@@ -44,18 +43,22 @@ class TickSchema:
 class Ticks:
     """Rows of market data, with their symbols and, where the files have them, their times and labels."""
 
-    rows: np.ndarray  # (n, F), contiguous and finite; each series' rows lie together, oldest first
+    rows: np.ndarray  # (n, F), contiguous; each series' rows lie together, oldest first
     names: tuple[str, ...]  # empty for a bare array
-    series: tuple[Run, ...]  # one per file and symbol
+    series: tuple[Run, ...]  # one per file, symbol and value of a run column
     times_ns: np.ndarray | None = None  # (n,) int64
     labels: np.ndarray | None = None  # (n,) int8 class numbers, -1 where unknown
     horizon: int | None = None  # how many ticks ahead the labels look, where that is known
     break_s: float = BREAK_S
     order: np.ndarray | None = None  # the rows' indices in time order; None if they are in time order
+    file_order: np.ndarray | None = None  # likewise for the order of a single file's own rows
     labels_by_horizon: Mapping[int, np.ndarray] = field(default_factory=dict)  # FI-2010 has five sets
     source: str = "the data"  # for messages
     layout: str = "array"
     notes: tuple[str, ...] = ()  # what the user should be told about how it was read
+    targets: np.ndarray | None = None  # (n,) float64: the label column's own numbers, NaN where unknown
+    roles: Mapping[str, str] = field(default_factory=dict)  # of each of the files' columns
+    columns: Mapping[str, str] = field(default_factory=dict)  # the --columns choices that it was read with
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -110,7 +113,9 @@ class Ticks:
         return replace(ticks, rows=rows, names=meaning.inputs or self.names)
 
     def _columns_for(self, signature: Signature | TickSchema) -> list[int]:
-        inputs, features, width = signature.meaning.inputs, signature.features, self.rows.shape[1]
+        inputs = signature.meaning.inputs
+        features = signature.features
+        width = self.rows.shape[1]
         has = f"{self.source} has {width} columns" + (f" ({abridged(self.names)})" if self.names else "")
         takes = f"the model takes {features}" + (f" ({abridged(inputs)})" if inputs else "")
         if not inputs or not self.names:
@@ -121,8 +126,7 @@ class Ticks:
                 )
             if width != features:
                 raise InputError(
-                    f"{has} but {takes}: give the features that it was trained on, or choose "
-                    "columns with --columns NAME=ignore or NAME=feature"
+                    f"{has} but {takes}: give the features that it was trained on, or pick them with --features"
                 )
             if self.layout == FEATURES.name and book.is_book(inputs):
                 raise InputError(
@@ -152,15 +156,6 @@ def _misnumbered(names: Sequence[str]) -> bool:
         return False
     numbers = [int(name[len(name.rstrip(digits)) :]) for name in names]
     return numbers != sorted(numbers)
-
-
-@lru_cache(4096)
-def name_key(name: str) -> str:
-    """Column names that differ only in letter case, spaces or underscores are the same name.
-
-    A gap between two numbers counts: x_1_11 is not x_11_1.
-    """
-    return " ".join(re.findall(r"\d+|[^\s_]", name.casefold()))
 
 
 def abridged(names: Sequence[str]) -> str:

@@ -39,7 +39,7 @@ def labelled_splits(ticks: Ticks, window: int, horizon: int | None, threshold: f
             f"every training window of {ticks.source} is labelled {CLASSES[seen[0]]}, so there is nothing to "
             "learn: give data in which the price moves, a longer --horizon or a smaller --threshold"
         )
-    return splits, Meaning(ticks.names, CLASSES, ticks.break_s, horizon, threshold)
+    return splits, Meaning(ticks.names, CLASSES, ticks.break_s, horizon, threshold, tuple(ticks.columns.items()))
 
 
 def _given_labels(ticks: Ticks, horizon: int | None, threshold: float | None) -> np.ndarray:

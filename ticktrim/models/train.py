@@ -21,6 +21,7 @@ from ticktrim.market.ticks import Ticks
 from ticktrim.market.windows import Splits, Windows
 from ticktrim.models.features import BookFeatures, Standardise
 from ticktrim.models.labelling import labelled_splits
+from ticktrim.models.leaks import refuse_leaks
 from ticktrim.models.networks import ARCHITECTURES, Architecture
 
 _EXPORT_WINDOWS = 16  # on which the network is compared with its export
@@ -52,6 +53,7 @@ class TrainingSettings:
     threshold: float | None = None
     seed: int = 0
     device: str = "cpu"
+    allowed_leaks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def train(ticks: Ticks, settings: TrainingSettings, progress: ProgressCallback =
     chosen = {name: value for name in ("window", "width", "steps") if (value := getattr(settings, name))}
     architecture = replace(ARCHITECTURES[settings.arch], **chosen)
     splits, meaning = labelled_splits(ticks, architecture.window, settings.horizon, settings.threshold)
+    refuse_leaks(splits.train, np.asarray(splits.train.ticks.labels), settings.allowed_leaks)
     step = feature_step(splits.train)
     sizes = (architecture.window - step.look_back, ticks.rows.shape[1], architecture.width)
     with torch.device("meta"):  # counted before any memory is taken

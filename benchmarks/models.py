@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.publish import publish, real_data, table
-from ticktrim.graph.agreement import probe_windows
 from ticktrim.graph.emit import emit
 from ticktrim.graph.lower import lower
 from ticktrim.graph.session import session
@@ -22,7 +21,8 @@ CALLS_PER_ROUND = 200
 def bound_call(model: bytes, signature: Signature) -> Callable[[], None]:
     runner = session(model)
     binding = runner.io_binding()
-    binding.bind_cpu_input(signature.input_name, np.ascontiguousarray(signature.arrange(probe_windows(signature)[:1])))
+    window = np.random.default_rng(0).normal(size=(1, signature.window, signature.features)).astype(signature.dtype)
+    binding.bind_cpu_input(signature.input_name, np.ascontiguousarray(signature.arrange(window)))
     binding.bind_output(signature.output_name)
     return lambda: runner.run_with_iobinding(binding)
 

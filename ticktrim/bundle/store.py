@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import glob
 import hashlib
+import io
 import os
 import shutil
 import sys
@@ -14,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from ticktrim.bundle.manifest import FORMAT_VERSION, Header, Manifest
 from ticktrim.bundle.validation import faults
@@ -37,6 +39,14 @@ class Bundle:
     name: str
     manifest: Manifest
     files: Mapping[str, bytes]
+
+    @property
+    def calibration(self) -> np.ndarray:
+        """Real windows, (n, T, features)."""
+        try:
+            return np.load(io.BytesIO(self.files[CALIBRATION]))
+        except (ValueError, EOFError) as error:
+            raise InputError(f"{self.name}: {CALIBRATION} is not an array ({error}): rerun compress") from None
 
 
 def read_bundle(path: Path) -> Bundle:

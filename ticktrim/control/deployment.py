@@ -1,7 +1,6 @@
 """Which model serves: the bundle's, one that the controller asks for, or the pinned one."""
 
 import asyncio
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ticktrim.bundle.manifest import Manifest, Rung
-from ticktrim.bundle.store import CALIBRATION, Bundle
+from ticktrim.bundle.store import Bundle
 from ticktrim.control import gate
 from ticktrim.control.journal import Journal
 from ticktrim.control.state import Held, StateFolder, Summary
@@ -122,7 +121,7 @@ class Deployment:
             return self.held.reason  # only an operator ends a hold
         windows = list(live_windows)
         if len(windows) < gate.LEAST_LIVE_WINDOWS:
-            windows += list(np.load(io.BytesIO(self.bundle.files[CALIBRATION]))[: gate.WINDOWS - len(windows)])
+            windows += list(self.bundle.calibration[: gate.WINDOWS - len(windows)])
         return await asyncio.to_thread(gate.reason_to_hold, new, self.serving.model, windows)
 
     async def hold(self, held: Held | None) -> None:

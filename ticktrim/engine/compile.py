@@ -1,30 +1,20 @@
-"""Which layers of a network stream, the step that runs them, and the check that it is right."""
+"""Which layers of a network stream, and the step that runs them."""
 
-import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import assert_never
 
-import numpy as np
-
-from ticktrim.engine.checks import SignalError
 from ticktrim.engine.compiled_stream import CompiledStream, PrefixStream, WindowedRest
-from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError, WrongStepError
+from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError
 from ticktrim.engine.planner.layout import make_program
 from ticktrim.engine.program import ThreadScratch
-from ticktrim.engine.stream import SLICE_US, Progress
-from ticktrim.engine.window import WindowRunner
-from ticktrim.fidelity import fidelity
 from ticktrim.graph import layers as L
-from ticktrim.graph.agreement import agrees, probe_windows
 from ticktrim.graph.execute import part
 from ticktrim.graph.network import Network
 
 LEAST_SAVING = 0.05  # of the window's products: a prefix that saves less is not worth a second engine
-CHECKED_WINDOWS = 8
-_LEAST_INT8_FIDELITY = 0.98  # made-up ticks can drive a model to extremes, where int8 rounds single signals far apart
 
 
 @dataclass(frozen=True)
@@ -102,45 +92,3 @@ def build_step(network: Network, windowed: dict[str, str]) -> Step:
         raise NotWorthStreamingError(saves_too_little)
     rest = WindowedRest(part(network, prefix_values, [network.output], batch=1), program, network.output)
     return Step(partial(PrefixStream, program, ThreadScratch(program), rest), program.state_bytes, share)
-
-
-def check_step(step: Step, network: Network, runner: WindowRunner) -> None:
-    """Raises `WrongStepError` unless the step's signals on made-up ticks are those of the model as it was given."""
-    signature = network.signature
-    rows, expected = _reference(network, runner)
-    stream = step.new_stream()
-    stream.prime(rows[: signature.window - 1])
-    answers = []
-    for row in rows[signature.window - 1 :]:
-        while stream.work(SLICE_US) is not Progress.DONE:  # in slices, so that a serving thread gets its turns
-            pass
-        answers.append(_signal_or_nan(stream.push, row, signature.signal_shape))
-    signals = np.array(answers)
-
-    if agrees(signals, expected, int8=network.has_int8):
-        return
-    if network.has_int8 and fidelity(signals, expected) > _LEAST_INT8_FIDELITY:
-        return
-    raise WrongStepError(f"the per-tick step differs from the model by {np.abs(signals - expected).max():.2g}")
-
-
-def _reference(network: Network, runner: WindowRunner) -> tuple[np.ndarray, np.ndarray]:
-    """The first kind of made-up ticks on which the model stays finite, and its signal for each window of them."""
-    signature = network.signature
-    window = signature.window
-    count = min(CHECKED_WINDOWS, window + 1)
-    for rows in probe_windows(signature).reshape(-1, 2 * window, signature.features):  # two windows of each kind
-        windows = [rows[start : start + window] for start in range(count)]
-        signals = np.array([_signal_or_nan(runner.predict, each, signature.signal_shape) for each in windows])
-        if np.isfinite(signals).all():
-            return rows[: window - 1 + count], signals
-    raise NoStepError("the model gave no finite signals to check a per-tick step against")
-
-
-def _signal_or_nan(
-    call: Callable[[np.ndarray], np.ndarray | None], given: np.ndarray, shape: tuple[int, ...]
-) -> np.ndarray:
-    try:
-        return np.asarray(call(given), np.float64)
-    except SignalError:
-        return np.full(shape, math.nan)

@@ -9,5 +9,9 @@ class NotWorthStreamingError(NoStepError):
     """Too little of the model could stream. This is the only cause that needs no warning."""
 
 
-class WrongStepError(NoStepError):
+class UncheckedStepError(NoStepError):
+    """The step could not be shown to be right."""
+
+
+class WrongStepError(UncheckedStepError):
     """The step's signals differ from onnxruntime's, which is a fault in ticktrim."""

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,12 +14,13 @@ import numpy as np
 from ticktrim.bundle.manifest import Calls, version_of
 from ticktrim.bundle.store import MODEL, read_bundle
 from ticktrim.engine.checks import SignalError
-from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError
+from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError, UncheckedStepError
 from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.emit import emit
 from ticktrim.graph.guard import has_unguarded_dynamic_int8, without_dynamic_int8
 from ticktrim.graph.network import Network
+from ticktrim.graph.options import ModelOptions
 from ticktrim.graph.source import read_model, signature_of
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class _Streams(NamedTuple):
 
     new: Callable[[], Stream]
     report: Streaming
+    step_fault: str | None = None
 
 
 class Model:
@@ -62,16 +64,24 @@ class Model:
     """
 
     def __init__(
-        self, source: bytes | Network, name: str, network: Network | None = None, *, check: bool = True
+        self,
+        source: bytes | Network,
+        name: str,
+        network: Network | None = None,
+        *,
+        check: bool = True,
+        calibration: np.ndarray | None = None,
     ) -> None:
         """`source` is an ONNX file's bytes, or a network, whose ONNX is then emitted only if something needs it.
 
-        With bytes, `network` may give the same model already lowered. Without `check`, the compiled step
-        is not compared with onnxruntime, so streams are good for timing only.
+        With bytes, `network` may give the same model already lowered. The compiled step is compared with
+        onnxruntime, on the network's or these `calibration` windows if there are any. Without `check` it is not,
+        so streams are good for timing only.
         """
         self.name = name
         self._source = source
         self._check = check
+        self._calibration = calibration
         if isinstance(source, Network):
             self._network: Network | None = source
             self.signature = source.signature
@@ -108,6 +118,11 @@ class Model:
     @property
     def streaming(self) -> Streaming:
         return self._streams.report
+
+    @property
+    def step_fault(self) -> str | None:
+        """Why the per-tick step failed its check, if it did."""
+        return self._streams.step_fault
 
     @property
     def state_bytes(self) -> int:
@@ -165,16 +180,20 @@ class Model:
     @cached_property
     def _streams(self) -> _Streams:
         # Imported here, so that window calls never wait for numba.
-        from ticktrim.engine.compile import build_step, check_step, windowed_layers
+        from ticktrim.engine.compile import build_step, windowed_layers
+        from ticktrim.engine.step_check import check_step
         from ticktrim.graph.lower import lower
 
-        network = self._network or lower(self._served_onnx)
+        network = self._network or lower(self._served_onnx, self._calibration)
         self._network = None  # frees its copy of the weights, once the program has its own
+        self._calibration = None
         windowed = windowed_layers(network)
+        if network.step_fault and not self._check:  # time what would be served
+            return self._window_streams(windowed, UncheckedStepError(network.step_fault))
         try:
             step = build_step(network, windowed)
             if self._check:
-                check_step(step, network, self._runner)
+                check_step(step.new_stream(), network, self._runner)
         except NotWorthStreamingError as reason:
             return self._window_streams(windowed, reason)
         except NoStepError as reason:
@@ -189,14 +208,24 @@ class Model:
     def _window_streams(self, windowed: dict[str, str], reason: NoStepError) -> _Streams:
         signature = self.signature
         window_bytes = signature.window * signature.features * np.dtype(signature.dtype).itemsize
+        step_fault = str(reason) if isinstance(reason, UncheckedStepError) else None
         report = Streaming((), windowed, fallback=str(reason), answer_share=1.0, state_bytes=window_bytes)
-        return _Streams(partial(WindowStream, signature, self._runner), report)
+        return _Streams(partial(WindowStream, signature, self._runner), report, step_fault)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """An ONNX file, or a bundle's model."""
+def load(
+    path: str | os.PathLike[str],
+    *,
+    layout: str | None = None,
+    window: int | None = None,
+    carried: Mapping[str, str] | None = None,
+    missing: bool | None = None,
+) -> Model:
+    """An ONNX file, or a bundle's model. The options say what a file does not: see `ModelOptions`."""
     path = Path(path)
+    options = ModelOptions(layout, window, carried, missing)
     if path.is_dir():
         bundle = read_bundle(path)
-        return Model(bundle.files[MODEL], bundle.name)
-    return Model(read_model(path), path.stem)
+        options.check_stored(bundle.manifest.signature)
+        return Model(bundle.files[MODEL], bundle.name, calibration=bundle.calibration)
+    return Model(read_model(path, options), path.stem)

@@ -68,7 +68,7 @@ def emit(network: Network) -> bytes:
     )
     if scanned:
         guard.scan_windows(model, signature.batch)
-    set_metadata(model, signature.meaning, signature.layout)
+    set_metadata(model, signature)
     if network.has_int8:
         guard.record_limits(model, network)
     return model.SerializeToString()

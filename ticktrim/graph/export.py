@@ -35,7 +35,7 @@ def export(module: Any, examples: Any, output_name: str = "signal", axes: tuple[
         for exporter in (_traced, _captured):
             try:
                 model = exporter(module, _tensor(module, inputs[0]), axes, output_name)
-                if reference.is_matched_by(_signals(model, inputs, reference.signals.shape[1])):
+                if reference.is_matched_by(_signals(model, inputs, reference.signals.shape[1])[reference.is_finite]):
                     return model
                 causes.append(
                     "its export gives other signals than the module, as happens where forward branches on a tensor "

@@ -1,27 +1,32 @@
 """ONNX to typed layers, checked against onnxruntime."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from ticktrim.graph import guard
-from ticktrim.graph.agreement import agrees, probe_windows
 from ticktrim.graph.execute import signals
 from ticktrim.graph.layers import Crop, Opaque, Shape
 from ticktrim.graph.lowering import attention, elementwise, layout, opaque, quantized, recurrent, sliding
 from ticktrim.graph.lowering.element_map import OTHER_WINDOW, ElementMap, Unsupported
 from ticktrim.graph.lowering.fold import REWRITES, fold
 from ticktrim.graph.lowering.fuse import fuse_layernorm_gelu
+from ticktrim.graph.lowering.known import check_known
 from ticktrim.graph.lowering.naming import with_names
 from ticktrim.graph.lowering.node_context import Lowering, NodeContext, Partial, Rule
 from ticktrim.graph.network import INPUT, Network
+from ticktrim.graph.probes import NOTHING_TO_CHECK, probes
 from ticktrim.graph.session import ERRORS, ort, session
 from ticktrim.graph.signature import Signature
 from ticktrim.graph.source import examine, refusing_failures
 from ticktrim.graph.trace import Trace, reads
+
+log = logging.getLogger(__name__)
 
 RULES: dict[str, Rule] = {
     **layout.RULES,
@@ -38,25 +43,28 @@ _SHAPED_BY = {
     "Reshape": 1, "Slice": 1, "Expand": 1, "Tile": 1, "TopK": 1, "Split": 1,
 }  # fmt: skip
 
+_MISMATCH = "its typed layers gave other signals than onnxruntime"
 _MAX_REASON_CHARACTERS = 200
-
-# The check moves each input by a few roundings to see how much rounding alone changes the model's signal, and
-# allows the typed layers a multiple of that.
-_NUDGE_ROUNDINGS = 4
-_NUDGE_MARGIN = 20
+_CHECKED_PROBES = 3
+_KEPT_WINDOWS = 24  # of the calibration windows
 
 
-def lower(model: bytes) -> Network:
-    """Always gives the model's signals: at worst, the whole of it is one `Opaque` that says why."""
+def lower(model: bytes, calibration: np.ndarray | None = None) -> Network:
+    """Always gives the model's signals: at worst, the whole of it is one `Opaque` that says why.
+
+    That is checked on the `calibration` windows, (n, T, features), or else on made-up ones.
+    """
     if plain := guard.unguarded(model):
         one_window, guarded_layers = plain
-        network = replace(lower(one_window), signature=examine(model)[0])
+        network = replace(lower(one_window, calibration), signature=examine(model)[0])
         return guard.with_guarded(network, guarded_layers)
     signature, trace = examine(model)
     with refusing_failures():
         reference = session(model)
     try:
         network = _typed(signature, trace)
+        if calibration is not None:
+            network = replace(network, calibration=calibration[:: max(1, len(calibration) // _KEPT_WINDOWS)].copy())
         _check(network, reference)
     except (Unsupported, *ERRORS) as error:
         reason = " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
@@ -93,6 +101,7 @@ def _apply_rule(context: NodeContext) -> None:
     try:
         if context.operator not in RULES:
             raise Unsupported("there is no rule for it")
+        check_known(context.node)
         if not all(np.size(lowering.trace.values[name]) for name in outputs[:1] if name):
             return  # an empty value
         results = RULES[context.operator](context)
@@ -128,21 +137,26 @@ def _finished(network: Network, labels: Mapping[str, str]) -> Network:
 
 
 def _check(network: Network, reference: ort.InferenceSession) -> None:
-    """Compares signals on random windows, allowing for what rounding alone does to the model."""
+    """Raises `Unsupported` unless the layers are seen to give the signals of the model as it was given."""
     signature = network.signature
-    windows = probe_windows(signature)
-    directions = np.random.default_rng(1).choice([-1, 1], windows.shape)
-    nudged = windows * (1 + _NUDGE_ROUNDINGS * np.finfo(signature.dtype).eps * directions)
     rows = signature.batch if isinstance(signature.batch, int) else 1
 
-    def run(window: np.ndarray) -> np.ndarray:
+    def predict(window: np.ndarray) -> np.ndarray:
         batch = signature.arrange(window[None].repeat(rows, axis=0)).astype(signature.dtype, order="C")
-        return reference.run(None, {signature.input_name: batch})[0][0]
+        try:
+            return reference.run(None, {signature.input_name: batch})[0][0]
+        except ERRORS:  # an id that the model's table lacks, say
+            return np.full(signature.signal_shape, np.nan)
 
-    for window, nudged_window, ours in zip(windows, nudged, signals(network, windows), strict=True):
-        theirs = run(window)
-        theirs_nudged = run(nudged_window)
-        if np.isfinite(theirs).all() and np.isfinite(theirs_nudged).all():
-            slack = _NUDGE_MARGIN * np.abs(theirs - theirs_nudged).max()
-            if not agrees(ours, theirs, int8=network.has_int8, slack=slack):
-                raise Unsupported("its typed layers gave other signals than onnxruntime")
+    checked = list(islice(probes(network, predict), _CHECKED_PROBES))
+    if not checked:
+        log.warning("a model runs whole in onnxruntime, because %s: compress it, on your data", NOTHING_TO_CHECK)
+        raise Unsupported(NOTHING_TO_CHECK)
+    compared = [probe.windows[probe.reference.is_finite] for probe in checked]
+    ours = np.split(
+        signals(network, np.concatenate(compared)), np.cumsum([len(each) for each in compared[:-1]]).astype(int)
+    )
+    for probe, each in zip(checked, ours, strict=True):
+        if not probe.is_matched_by(each, int8=network.has_int8):
+            log.warning("a model runs whole in onnxruntime, because %s: please report this fault", _MISMATCH)
+            raise Unsupported(_MISMATCH)

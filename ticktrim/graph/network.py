@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from ticktrim.graph.layers import Cast, Layer, Shape, int8_of
 from ticktrim.graph.signature import Signature
 
@@ -21,6 +23,8 @@ class Network:
 
     signature: Signature
     layers: tuple[Layer, ...]
+    calibration: np.ndarray | None = None  # some real windows, on which it and all that is made from it are checked
+    step_fault: str | None = None  # why its per-tick step failed the check, as those made from it probably would
 
     @property
     def output(self) -> str:

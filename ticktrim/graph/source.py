@@ -8,12 +8,13 @@ from typing import Literal
 
 import numpy as np
 import onnx
+from msgspec import UNSET
 
 from ticktrim.errors import InputError
 from ticktrim.graph.axes import time_axis
 from ticktrim.graph.files import parse, read_file
 from ticktrim.graph.interface import with_interface
-from ticktrim.graph.metadata import read_metadata, write_metadata
+from ticktrim.graph.metadata import Metadata, read_metadata, write_metadata
 from ticktrim.graph.missing import handles_missing
 from ticktrim.graph.options import NO_OPTIONS, ModelOptions
 from ticktrim.graph.ports import Port, declared_ports
@@ -75,14 +76,16 @@ def refusing_failures() -> Iterator[None]:
 def with_meaning(model: bytes, meaning: Meaning, layout: InputLayout | None = None) -> bytes:
     """Also records the input's `layout` if given."""
     proto = parse(model)
-    set_metadata(proto, meaning, layout)
+    stored = read_metadata(proto)
+    write_metadata(proto, replace(stored.with_meaning(meaning), layout=layout or stored.layout))
     return proto.SerializeToString()
 
 
-def set_metadata(model: onnx.ModelProto, meaning: Meaning, layout: InputLayout | None, missing: bool = False) -> None:
-    """What is not given stays as it was."""
-    stored = read_metadata(model).with_meaning(meaning)
-    write_metadata(model, replace(stored, layout=layout or stored.layout, missing=missing or stored.missing))
+def set_metadata(model: onnx.ModelProto, signature: Signature) -> None:
+    """Records all of the signature that the graph does not show."""
+    write_metadata(
+        model, Metadata(**vars(signature.meaning), layout=signature.layout, missing=signature.missing or UNSET)
+    )
 
 
 def _input(model: onnx.ModelProto) -> Port:

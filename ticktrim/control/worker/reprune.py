@@ -1,6 +1,5 @@
 """Re-pruning in service: a fresh model from a bundle's own, for a machine that has become slower."""
 
-import io
 from dataclasses import replace
 
 import msgspec
@@ -36,9 +35,9 @@ def reprune(bundle: store.Bundle, windows: np.ndarray, slowdown: float, budget_u
     low priority cannot measure a tail.
     """
     manifest = bundle.manifest
-    network = lower(bundle.files[manifest.dense.file])
+    stored = bundle.calibration
+    network = lower(bundle.files[manifest.dense.file], stored)
     dense = Model(bundle.files[manifest.dense.file], bundle.name, network)
-    stored = np.load(io.BytesIO(bundle.files[store.CALIBRATION]))
     pool = np.concatenate([windows.astype(stored.dtype), stored])
     held_out = np.arange(len(pool)) % _HELD_OUT == 0
     validation = replace(Sample.of(dense, pool[held_out]), variance=manifest.signal_variance)

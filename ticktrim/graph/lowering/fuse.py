@@ -15,8 +15,8 @@ from ticktrim.graph.network import Network
 _MAX_LAYERS = 24  # in one spelling of either function
 _MIN_GELU_TANH_LAYERS = 7  # a shorter stretch around a tanh cannot hold GELU's cubic, so it is not worth probing
 _FUNCTIONS = ("sqrt", "reciprocal", "relu", "erf", "tanh")  # none has a corner out where no probe would find it
-_PROBE_ROWS = 256
-_PROBE_EXPONENTS = (-3, 1)  # rows range in size over these powers of ten, so that a wrong epsilon shows
+_PROBE_ROWS = 512
+_PROBE_EXPONENTS = (-9, 1)  # rows range in size over these powers of ten, so that a wrong epsilon shows
 _FIT_TOLERANCE = 1e-5  # as a share of the largest result
 _ROUNDING = 3e-7  # a few float32 roundings of 1
 
@@ -92,12 +92,16 @@ def _fit_affine(network: Network, layer: Layer, fused: Layer) -> Affine | None:
 
 
 def _probes(shape: Shape) -> np.ndarray:
-    """Random values of this shape, in which each row of channels has a mean and a size of its own."""
+    """Random values of this shape, in which each row of channels has a mean and a size of its own.
+
+    One row is zero, since an epsilon that is too small to show anywhere else is what keeps that row finite.
+    """
     rng = np.random.default_rng(0)
     rows = (math.ceil(_PROBE_ROWS / (shape.steps * shape.width)), shape.steps, shape.width)
     noise = rng.normal(size=(*rows, shape.channels))
     means = rng.normal(size=(*rows, 1))
     sizes = 10 ** rng.uniform(*_PROBE_EXPONENTS, (*rows, 1))
+    sizes.flat[0] = 0
     return (noise + means) * sizes
 
 

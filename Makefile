@@ -22,8 +22,11 @@ $(DEV): pyproject.toml
 demo: .venv-demo/.installed  ## compress a small model, serve it and replay ticks against it
 	.venv-demo/bin/ticktrim demo
 
-test: $(DEV)  ## run the tests
+test: $(DEV) $(if $(shell command -v npm),build/node)  ## run the tests
 	$(BIN)/pytest
+
+build/node:  # stock grpc-js, as a peer in the tests
+	npm install --silent --no-fund --no-audit --prefix $@ @grpc/grpc-js@1.14 @grpc/proto-loader@0.8
 
 lint: $(DEV)  ## ruff, mypy and the import rules
 	$(BIN)/ruff check .
@@ -57,10 +60,10 @@ build/examples/client: examples/client.cc proto/signals.proto
 	protoc -Iproto --cpp_out=$(@D) --grpc_out=$(@D) --plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin) signals.proto
 	$(CXX) -I$(@D) $< $(@D)/signals.pb.cc $(@D)/signals.grpc.pb.cc $(GRPC_FLAGS) -o $@
 
-build/peers/load: benchmarks/peers/load.cc
+build/peers/%: benchmarks/peers/%.cc
 	mkdir -p $(@D)
 	$(CXX) $< $(GRPC_FLAGS) -o $@
 
-bench: $(DEV) build/peers/load  ## run ticktrim and its peers, and write their tables in docs/benchmarks.md
+bench: $(DEV) build/peers/load build/peers/echo  ## run ticktrim and its peers, and write their tables in docs/benchmarks.md
 	PYTHON=$(BIN)/python benchmarks/peers/install.sh
 	$(BIN)/python -m benchmarks.peers $(PARTS)

@@ -9,11 +9,11 @@ from importlib.metadata import version
 from pathlib import Path
 from time import monotonic
 
-from benchmarks.peers import breakdown, cases, chart, clients, in_process, round_trips, tables
+from benchmarks.peers import breakdown, cases, chart, clients, in_process, round_trips, tables, transports
 from benchmarks.peers.servers import CLIENT_CORE, SERVER_CORE
 from benchmarks.publish import DOCS, publish
 
-PARTS = ("bundles", "servers", "in-process", "clients", "breakdown")
+PARTS = ("bundles", "servers", "transports", "in-process", "clients", "breakdown")
 
 
 def main() -> None:
@@ -48,6 +48,11 @@ def main() -> None:
         for make in (tables.servers, tables.losses):
             show(make.__name__, make(results))
         chart.draw(results, (cases.CACHE if trial else DOCS / "img") / "round-trips.png")
+    if "transports" in parts:
+        names = options.models or transports.MODELS
+        times_us = {name: transports.round_trips(cases.case(name), scale) for name in names}
+        rates_hz = transports.sustained(cases.case(transports.FLOODED_MODEL), scale)
+        show("transports", transports.report(times_us, rates_hz))
     if "in-process" in parts:
         show("in-process", tables.in_process({case.name: in_process.measure(case, scale) for case in chosen}))
     if "clients" in parts:

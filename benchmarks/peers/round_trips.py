@@ -14,6 +14,8 @@ TRITON, MLSERVER, PLAIN = PEERS = ("Triton", "MLServer", "grpcio + onnxruntime")
 WINDOW, STREAM = "ticktrim, window calls", "ticktrim, stream calls"
 COMPRESSED = {"window": "ticktrim, window calls, compressed", "stream": "ticktrim, stream calls, compressed"}
 ECHO = "bare grpcio echo"
+ON_GRPCIO = "ticktrim, `--transport grpcio`"
+COMPILED_ECHO = "polling grpc++ echo"
 
 # With the C++ client; the Python client gets 60% of it. Slow models need longer to show their tails.
 SECONDS = {"deeplob": 6, "lstm": 5, "LSTM A": 4, "LSTM B": 7, "transformer": 2}
@@ -64,28 +66,21 @@ def measure(case: Case, scale: float) -> Results:
         for contender in contenders.values():
             contender.pause()
         figures = {
-            name: Figures(_sustained_hz(it, lead, scale), fidelities.get(name)) for name, it in contenders.items()
+            name: Figures(sustained_hz(it, lead, scale), fidelities.get(name)) for name, it in contenders.items()
         }
         rate_hz = min(1000, round(min(it.sustained_hz for it in figures.values()) / 2, -1))
         for round_number in range(ROUNDS):
-            for client, send in load.CLIENTS.items():
+            for client in load.CLIENTS:
                 seconds = SECONDS[case.name] * scale * (1 if client == "C++" else 0.6) / ROUNDS
                 due_s = poisson_s(max(round(rate_hz * seconds), 10), rate_hz, round_number)
                 for name, contender in contenders.items():
                     # Untimed calls come first: enough to fill a stream's window, or a few to warm the others.
                     untimed = lead if name in (STREAM, COMPRESSED["stream"]) else 10
                     start_s = 0.03 + 1.5 * untimed / figures[name].sustained_hz
-                    cycle = contender.calls.messages
-                    calls = replace(contender.calls, messages=cycle[-untimed:] + cycle[:-untimed])
-                    with contender.running():
-                        times_us, replies = send(calls, np.concatenate([np.zeros(untimed), start_s + due_s]))
-                    figures[name].times_us[client] += times_us[untimed:].tolist()
+                    times_us, replies = timed_round(client, contender, untimed, start_s + due_s)
+                    figures[name].times_us[client] += times_us
                     if name != ECHO:
-                        signals = np.array(
-                            [np.frombuffer(contender.signal(reply), np.float32) for reply in replies[untimed:]]
-                        )
-                        places = np.arange(len(due_s)) % CYCLE
-                        require_same(signals, expected[name][places], f"{name} on {case.name}", name in fidelities)
+                        check_signals(contender, replies, expected[name], f"{name} on {case.name}", name in fidelities)
         for name, contender in contenders.items():
             figures[name].memory_mb = contender.memory_mb()
         empty = load.Calls(contenders[TRITON].calls.address, INFERENCE + "ServerLive", [b""], unary=True)
@@ -94,7 +89,21 @@ def measure(case: Case, scale: float) -> Results:
     return Results(rate_hz, figures, empty_us + onnxruntime_us(case))
 
 
-def _sustained_hz(contender: Contender, lead: int, scale: float) -> float:
+def timed_round(client: str, contender: Contender, untimed: int, due_s: np.ndarray) -> tuple[list[float], list[bytes]]:
+    """Round trips in µs, and replies. The `untimed` messages before the cycle's start are sent first, all at once."""
+    cycle = contender.calls.messages
+    calls = replace(contender.calls, messages=cycle[-untimed:] + cycle[:-untimed])
+    with contender.running():
+        times_us, replies = load.CLIENTS[client](calls, np.concatenate([np.zeros(untimed), due_s]))
+    return times_us[untimed:].tolist(), replies[untimed:]
+
+
+def check_signals(contender: Contender, replies: list[bytes], cycle: np.ndarray, who: str, int8: bool = False) -> None:
+    signals = np.array([np.frombuffer(contender.signal(reply), np.float32) for reply in replies])
+    require_same(signals, cycle[np.arange(len(replies)) % CYCLE], who, int8)
+
+
+def sustained_hz(contender: Contender, lead: int, scale: float) -> float:
     """Replies a second while the client always has IN_FLIGHT calls outstanding."""
 
     def burst(count: int) -> float:

@@ -119,9 +119,17 @@ class Servers(ExitStack):
         pid = self._start(command, self._folder(), port, {"PYTHONPATH": str(BUILD.parent)})
         return Contender(Calls(f"127.0.0.1:{port}", plain.METHOD, messages), bytes, pid)
 
-    def ticktrim(self, model: Path, messages: list[bytes]) -> Contender:
+    def compiled_echo(self, messages: list[bytes]) -> Contender:
+        port = free_port()
+        pid = self._start([BUILD / "peers/echo", f"127.0.0.1:{port}"], self._folder(), port, {})
+        contender = Contender(Calls(f"127.0.0.1:{port}", plain.METHOD, messages), bytes, pid)
+        contender.pause()  # it would take half the core from the servers that start next
+        return contender
+
+    def ticktrim(self, model: Path, messages: list[bytes], transport: str = "auto") -> Contender:
         folder, port = self._folder(), free_port()
         command = [sys.executable, "-m", "ticktrim", "serve", model, "--listen", f"127.0.0.1:{port}"]
+        command += ["--transport", transport]
         # The model under test must be the same from the first tick to the last.
         command += ["--metrics", "127.0.0.1:0", *(["--reprune", "off", "--state", folder] if model.is_dir() else [])]
         pid = self._start(command, folder, port, {}, model.stem)
@@ -191,7 +199,7 @@ def _ready(channel: grpc.Channel, model: str) -> bool:
     try:
         reply = channel.unary_unary(INFERENCE + "ModelReady")(oip.ModelRequest(name=model).SerializeToString(), 1)
     except grpc.RpcError as error:
-        return error.code() == grpc.StatusCode.UNIMPLEMENTED  # the plain server
+        return error.code() == grpc.StatusCode.UNIMPLEMENTED  # an echo, or the plain server
     return oip.ModelReadyResponse.FromString(reply).ready
 
 

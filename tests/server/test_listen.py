@@ -1,3 +1,4 @@
+import shutil
 import socket
 import ssl
 import subprocess
@@ -10,7 +11,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client import CollectorRegistry
 
 from testkit.harness import serving
-from testkit.talk import connect, describe
+from testkit.models import FEATURES, WINDOW, lstm
+from testkit.talk import Conversation, connect, describe, expected, random_rows, same
+from testkit.tls import self_signed
 from ticktrim.errors import InputError
 from ticktrim.server import listen
 from ticktrim.server.exporter import export
@@ -21,13 +24,9 @@ LOCAL, PUBLIC = parse_address("127.0.0.1:0"), parse_address("0.0.0.0:0")
 
 @pytest.fixture(scope="module")
 def pem(tmp_path_factory):
-    """Self-signed certificates, each its own authority."""
     folder = tmp_path_factory.mktemp("tls")
     for name in ("server", "client", "stranger"):
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()  # noqa: SIM905
-        names = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-        files = ["-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem"]
-        subprocess.run([*command, *names, *files], check=True, capture_output=True)
+        self_signed(folder, name)
     return folder
 
 
@@ -109,19 +108,37 @@ def test_a_key_that_does_not_match_is_explained(pem):
 def secure(address, pem, name=None):
     own = [(pem / f"{name}.{kind}").read_bytes() for kind in ("key", "pem")] if name else []
     credentials = grpc.ssl_channel_credentials((pem / "server.pem").read_bytes(), *own)
-    return grpc.secure_channel(address, credentials, [("grpc.enable_http_proxy", 0)])
+    return grpc.secure_channel(
+        address, credentials, [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    )
 
 
-def test_tls(lstm_path, pem):
-    with serving(lstm_path, "--tls-cert", pem / "server.pem", "--tls-key", pem / "server.key") as served:
-        assert describe(secure(served.address, pem)).name == "lstm"
+def test_tls_files_are_renewed_in_place_and_open_streams_go_on(lstm_path, tmp_path, transport):
+    live, old, new = (tmp_path / name for name in ("live", "old", "new"))
+    for folder in (old, new):
+        folder.mkdir()
+        self_signed(folder, "server")
+    shutil.copytree(old, live)
+    tls = ["--tls-cert", live / "server.pem", "--tls-key", live / "server.key"]
+    rows = random_rows(2000, FEATURES)
+    with serving(lstm_path, *tls, env=transport) as served, Conversation(secure(served.address, old)) as talk:
+        replies = talk.push_all("A", rows[:1000])
         with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
             describe(connect(served.address))
+        shutil.copy(new / "server.pem", live)  # for now, its key does not match
+        assert describe(secure(served.address, old)).name == "lstm"
+        assert "keeping the last good TLS files" in served.output()
+        shutil.copy(new / "server.key", live)
+        assert describe(secure(served.address, new)).name == "lstm"
+        with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
+            describe(secure(served.address, old))
+        replies += talk.push_all("A", rows[1000:], first=1001)
+    assert same([reply.signal for reply in replies[WINDOW - 1 :]], expected(lstm(), rows, WINDOW))
 
 
-def test_mutual_tls_with_a_plain_port_for_probes(lstm_path, pem):
+def test_mutual_tls_with_a_plain_port_for_probes(lstm_path, pem, transport):
     tls = ["--tls-cert", pem / "server.pem", "--tls-key", pem / "server.key", "--tls-client-ca", pem / "client.pem"]
-    with serving(lstm_path, *tls, "--health", "127.0.0.1:0") as served:
+    with serving(lstm_path, *tls, "--health", "127.0.0.1:0", env=transport) as served:
         assert describe(secure(served.address, pem, "client")).name == "lstm"
         for name in (None, "stranger"):
             with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
@@ -133,10 +150,12 @@ def test_mutual_tls_with_a_plain_port_for_probes(lstm_path, pem):
             describe(probes)
 
 
-def test_metrics_behind_mutual_tls(pem):
-    tls = ServerTls(pem / "server.pem", pem / "server.key", pem / "client.pem")
+def test_metrics_behind_mutual_tls_with_a_renewed_certificate(pem, tmp_path):
+    self_signed(tmp_path, "server")
+    tls = ServerTls(tmp_path / "server.pem", tmp_path / "server.key", pem / "client.pem")
     http, url = export(CollectorRegistry(), LOCAL, tls)
-    context = ssl.create_default_context(cafile=pem / "server.pem")
+    self_signed(tmp_path, "server")
+    context = ssl.create_default_context(cafile=tmp_path / "server.pem")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
     try:
         with pytest.raises(OSError):

@@ -19,8 +19,8 @@ from ticktrim.wire import signals_pb2 as pb
 ROWS = random_rows(2000, FEATURES)
 
 
-def test_sigterm_fails_health_answers_what_was_received_and_exits(lstm_path):
-    with serving(lstm_path) as served, connect(served.address) as channel, Conversation(channel) as talk:
+def test_sigterm_fails_health_answers_what_was_received_and_exits(lstm_path, transport):
+    with serving(lstm_path, env=transport) as served, connect(served.address) as channel, Conversation(channel) as talk:
         health = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
         assert next(health).status == health_pb2.HealthCheckResponse.SERVING
         talk.ask(symbol="A", floats=ROWS[0])
@@ -60,10 +60,10 @@ def test_grpcurl(lstm_server):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="pins a core")
-def test_staying_hot_spins_on_its_core_changes_no_signal_and_is_not_load(lstm_path):
+def test_staying_hot_spins_on_its_core_changes_no_signal_and_is_not_load(lstm_path, transport):
     core = max(os.sched_getaffinity(0))
     with (
-        serving(lstm_path, "--cpu", core, "--stay-hot") as served,
+        serving(lstm_path, "--cpu", core, "--stay-hot", env=transport) as served,
         connect(served.address) as channel,
         Conversation(channel) as talk,
     ):

@@ -10,6 +10,9 @@ FORMAT_VERSION = 1
 HEADROOM = 0.8  # compression and climbing back aim at this share of the budget
 
 Calls = Literal["stream", "window"]
+TransportName = Literal["poll", "grpcio"]
+LatencyStart = Literal["arrival", "handler"]  # from when a tick's latency counts
+LATENCY_STARTS: dict[TransportName, LatencyStart] = {"poll": "arrival", "grpcio": "handler"}
 Precision = Literal["float", "static", "dynamic"]
 
 
@@ -67,6 +70,9 @@ class Manifest:
     ladder: tuple[Rung, ...]  # slowest and most faithful first
     chosen: int  # the rung that is `model.onnx`
     float_only: bool = False  # `--precision float`, which binds re-pruning too
+    # How the latencies were measured, and so what the budget bounds. The defaults are those of older bundles.
+    transport: TransportName = "grpcio"
+    latency_from: LatencyStart = "handler"
 
     @property
     def model(self) -> Rung:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from time import perf_counter
 
 from ticktrim.runtime.runtime import Runtime
@@ -14,7 +15,8 @@ GIVEN_AWAY_SHARE = 0.05  # of its time, the most that the loop loses to other pr
 class BackgroundWork:
     """Runs one slice, lets the loop answer whatever has arrived, and runs the next.
 
-    A transport calls `pause` when it has a reply, and `resume` once that has left.
+    On the event loop, a transport calls `pause` when it has a reply, and `resume` once that has left. A transport with
+    a loop of its own calls `hand_over`, and then runs the slices itself.
     """
 
     def __init__(self, runtime: Runtime, warmer: CacheWarmer, stay_hot: bool) -> None:
@@ -28,27 +30,48 @@ class BackgroundWork:
         self._last_turn_s = 0.0
         self._yield_from_s = 0.0
         self._idle_at_tick: int | None = None  # the tick count at the last turn, if that turn had no work
+        self._wake_transport: Callable[[], None] | None = None
+
+    def hand_over(self, wake_transport: Callable[[], None] | None) -> None:
+        """From now on `resume` only calls this. None takes the slices back."""
+        self._wake_transport = wake_transport
+
+    def run_slice(self) -> bool:
+        """Returns whether work is left."""
+        more = self._runtime.work(perf_counter() - self._last_turn_s)
+        self._last_turn_s = perf_counter()
+        return more
+
+    def is_overdue(self) -> bool:
+        """Whether a slice must run although ticks are waiting."""
+        return self._runtime.swapping and perf_counter() - self._last_turn_s >= LONGEST_WAIT_S
+
+    def rest(self) -> None:
+        """Call it when work has run out and the loop goes to sleep."""
+        self._warmer.rest()
 
     def pause(self) -> None:
         self._paused = True
 
     def resume(self) -> None:
         self._paused = False
-        if not self._scheduled:
+        if self._wake_transport:
+            self._wake_transport()
+        elif not self._scheduled:
             self._scheduled = True
             self._loop.call_soon(self._turn)
 
     def _turn(self) -> None:
         self._scheduled = False
-        away_s = perf_counter() - self._last_turn_s
-        if self._paused and (away_s < LONGEST_WAIT_S or not self._runtime.swapping):
+        if self._wake_transport or (self._paused and not self.is_overdue()):
             return
-        if self._runtime.work(away_s):
+        turn_before_s = self._last_turn_s
+        if self.run_slice():
             self._idle_at_tick = None
         elif self._stay_hot:
-            self._spin()
+            self._spin(turn_before_s)
         else:
-            self._warmer.rest()
+            self.rest()
             return
         self._last_turn_s = perf_counter()
         self._yield_core()
@@ -56,12 +79,12 @@ class BackgroundWork:
         # A tick that came during this slice needs two rounds of the loop to reach its handler.
         self._loop.call_soon(self._loop.call_soon, self._turn)
 
-    def _spin(self) -> None:
+    def _spin(self, turn_before_s: float) -> None:
         counters = self._runtime.counters
         self._warmer.touch()
         self._yield_from_s = 0.0  # there is no work to starve
         if self._idle_at_tick == counters.ticks:  # nothing but spinning since the last turn, so it is not load
-            counters.spun_s += perf_counter() - self._last_turn_s
+            counters.spun_s += perf_counter() - turn_before_s
         self._idle_at_tick = counters.ticks
 
     def _yield_core(self) -> None:

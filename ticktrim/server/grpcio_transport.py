@@ -1,4 +1,8 @@
-"""The transport on grpcio's asyncio server, with gRPC's standard health and reflection services."""
+"""The portable transport, on grpcio's asyncio server.
+
+grpcio reads its sockets on threads of its own and does not say when. So here a message counts as received when it
+reaches its handler, and tick latency leaves out the wait before that.
+"""
 
 import asyncio
 import threading
@@ -10,30 +14,36 @@ from weakref import WeakValueDictionary
 
 import grpc
 from grpc.aio import EOF, InternalError, ServicerContext
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from ticktrim.errors import InputError
 from ticktrim.runtime.limits import Refusal
 from ticktrim.runtime.sequences import Connection
-from ticktrim.server.listen import Address, ServerTls
-from ticktrim.server.methods import STATUSES, Bidirectional, Conversation, Methods, Unary
+from ticktrim.server.certificates import Certificates
+from ticktrim.server.listen import Address
+from ticktrim.server.methods import Bidirectional, Conversation, Method, Subscription, Unary
 from ticktrim.server.serving_loop import ServingLoop
+from ticktrim.server.transport import (
+    KEEPALIVE_S,
+    SPARE_CALLS,
+    STOP_GRACE_S,
+    WINDOW_BYTES,
+    Services,
+    conversing,
+    counted_status,
+)
 from ticktrim.system.cores import never_preempt
-from ticktrim.wire import codec
+from ticktrim.wire.framing import StatusError
 
-SPARE_CALLS = 1000  # unary calls and health watchers, beside the streams
-STOP_GRACE_S = 0.1
-
-_OWN_PORT = ("grpc.so_reuseport", 0)  # by default, grpcio shares a busy port without a word
+_KEEPALIVE_MS = round(KEEPALIVE_S * 1000)
 _OPTIONS = [
-    _OWN_PORT,
+    ("grpc.so_reuseport", 0),  # by default, grpcio shares a busy port without a word
     # A fixed flow-control window bounds what a flooding client can park here, and saves the pings.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 256 * 1024),
+    ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
     # Find clients that vanished without a word, and let clients look for us as often as they like.
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
+    ("grpc.http2.ping_timeout_ms", _KEEPALIVE_MS),  # without it, grpcio waits a minute for the answer
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.max_ping_strikes", 0),
@@ -42,14 +52,17 @@ _OPTIONS = [
 
 
 class GrpcioTransport:
-    """Call `listen` for each address, then `start`."""
+    """A `Transport`."""
 
-    def __init__(self, serving: ServingLoop, services: dict[str, Methods]) -> None:
+    description = "grpcio; tick latency counts from the handler, and leaves out the wait before it"
+
+    def __init__(self, serving: ServingLoop) -> None:
         self._serving = serving
-        self._service_names = list(services)
+        self._servers: list[grpc.aio.Server] = []
         self._connections: WeakValueDictionary[str, Connection] = WeakValueDictionary()  # by peer
-        self._health = health.aio.HealthServicer()
-        limits = serving.runtime.limits
+
+    def listen(self, addresses: list[Address], tls: Certificates | None, services: Services) -> list[Address]:
+        limits = self._serving.runtime.limits
         threads = set(threading.enumerate())
         server = grpc.aio.server(
             options=[*_OPTIONS, ("grpc.max_receive_message_length", limits.message_bytes)],
@@ -60,35 +73,20 @@ class GrpcioTransport:
         for service, methods in services.items():
             handlers = {name: self._handler(method) for name, method in methods.items()}
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        reflection.enable_server_reflection([codec.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-        self._servers = [server]
-
-    def listen(self, address: Address, tls: ServerTls | None) -> Address:
-        """Returns the address with the port that it got."""
-        return _bind(self._servers[0], address, tls)
-
-    def listen_for_health(self, address: Address) -> Address:
-        """In plaintext, for health checks alone."""
-        server = grpc.aio.server(options=[_OWN_PORT], maximum_concurrent_rpcs=SPARE_CALLS)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         self._servers.append(server)
-        return _bind(server, address, None)
+        return [_bind(server, address, tls) for address in addresses]
 
     async def start(self) -> None:
-        for service in self._service_names:
-            await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
         await asyncio.gather(*(server.start() for server in self._servers))
-
-    async def fail_health_checks(self) -> None:
-        await self._health.enter_graceful_shutdown()
 
     async def stop(self) -> None:
         await asyncio.gather(*(server.stop(STOP_GRACE_S) for server in self._servers))
 
-    def _handler(self, method: Unary | Bidirectional) -> grpc.RpcMethodHandler:
+    def _handler(self, method: Method) -> grpc.RpcMethodHandler:
         if isinstance(method, Unary):
             return grpc.unary_unary_rpc_method_handler(partial(self._serve_unary, method))
+        if isinstance(method, Subscription):
+            return grpc.unary_stream_rpc_method_handler(partial(self._serve_subscription, method))
         return grpc.stream_stream_rpc_method_handler(partial(self._serve_stream, method))
 
     def _connection(self, context: ServicerContext) -> Connection:
@@ -100,23 +98,26 @@ class GrpcioTransport:
             reply = method.answer(message, perf_counter_ns(), self._connection(context))
             if not isinstance(reply, bytes):
                 reply = await reply
-        except Refusal as refusal:
-            await self._refuse(context, refusal)
+        except (Refusal, StatusError) as error:
+            await self._abort(context, error)
         background = self._serving.background
         background.pause()
         context.add_done_callback(lambda _: background.resume())
         return reply
 
+    async def _serve_subscription(self, method: Subscription, message: bytes, context: ServicerContext) -> None:
+        try:
+            async for reply in method.follow(message):
+                await context.write(reply)
+        except (Refusal, StatusError) as error:
+            await self._abort(context, error)
+
     async def _serve_stream(self, method: Bidirectional, _: object, context: ServicerContext) -> None:
         try:
-            with self._serving.calls.stream():
-                conversation = method.open(self._connection(context))
-                try:
-                    await self._answer_all(conversation, context)
-                finally:
-                    conversation.close()
-        except Refusal as refusal:
-            await self._refuse(context, refusal)
+            with conversing(self._serving, method, self._connection(context)) as conversation:
+                await self._answer_all(conversation, context)
+        except (Refusal, StatusError) as error:
+            await self._abort(context, error)
         except InternalError:
             pass  # the client left while its reply was on the way
 
@@ -139,13 +140,12 @@ class GrpcioTransport:
                 calls.end_reply()
             background.resume()
 
-    async def _refuse(self, context: ServicerContext, refusal: Refusal) -> NoReturn:
-        self._serving.runtime.counters.errors[refusal.reason] += 1
-        await context.abort(STATUSES[refusal.reason], str(refusal))
+    async def _abort(self, context: ServicerContext, error: Refusal | StatusError) -> NoReturn:
+        await context.abort(counted_status(self._serving, error).status, str(error))
         raise AssertionError("abort returned")
 
 
-def _bind(server: grpc.aio.Server, address: Address, tls: ServerTls | None) -> Address:
+def _bind(server: grpc.aio.Server, address: Address, tls: Certificates | None) -> Address:
     try:
         if tls:
             port = server.add_secure_port(str(address), _credentials(tls))
@@ -156,10 +156,12 @@ def _bind(server: grpc.aio.Server, address: Address, tls: ServerTls | None) -> A
     return address if address.port is None else replace(address, port=port)
 
 
-def _credentials(tls: ServerTls) -> grpc.ServerCredentials:
-    tls.context()  # says what is wrong with the files, where gRPC would only say that it cannot bind
-    return grpc.ssl_server_credentials(
-        [(tls.key.read_bytes(), tls.certificate.read_bytes())],
-        tls.client_ca.read_bytes() if tls.client_ca else None,
-        require_client_auth=tls.client_ca is not None,
-    )
+def _credentials(tls: Certificates) -> grpc.ServerCredentials:
+    """grpcio asks for the configuration on one of its own threads, before each handshake."""
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        certificate, key, client_ca = tls.current().pem
+        return grpc.ssl_server_certificate_configuration([(key, certificate)], client_ca)
+
+    _, _, client_ca = tls.current().pem
+    return grpc.dynamic_ssl_server_credentials(configuration(), configuration, client_ca is not None)

@@ -1,9 +1,10 @@
 """A gRPC method as any transport calls it: bytes in, bytes out.
 
-Handlers do their own decoding, so that bytes that cannot be decoded get an answer like any other fault.
+A message's `received_ns` is when it reached this host on the polled transport, and when it reached its handler on
+grpcio. Handlers do their own decoding, so that bytes that cannot be decoded get an answer like any other fault.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,7 +13,9 @@ from grpc import StatusCode
 from ticktrim.runtime.limits import Reason
 from ticktrim.runtime.sequences import Connection
 
-Encoded = bytes | Awaitable[bytes]  # a reply, or one that lets other calls in while it is made
+# A reply, or one that lets other calls in while it is made. That may await futures and `asyncio.sleep`, but it need not
+# run in a task of its own.
+Encoded = bytes | Awaitable[bytes]
 
 
 class Conversation(Protocol):
@@ -38,9 +41,18 @@ class Bidirectional:
     """A stream of messages, each answered in order."""
 
     open: Callable[[Connection], Conversation]
+    carries_ticks: bool = True  # so it counts against the limit on streams, and a server that is stopping waits for it
 
 
-Methods = dict[str, Unary | Bidirectional]  # of one service, by name
+@dataclass(frozen=True)
+class Subscription:
+    """One message, and replies whenever there is news."""
+
+    follow: Callable[[bytes], AsyncIterator[bytes]]
+
+
+Method = Unary | Bidirectional | Subscription
+Methods = dict[str, Method]  # of one service, by name
 
 STATUSES: dict[Reason, StatusCode] = {
     "malformed": StatusCode.INVALID_ARGUMENT,

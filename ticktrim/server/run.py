@@ -10,16 +10,20 @@ from typing import Protocol
 
 import uvloop
 
+from ticktrim.bundle.manifest import TransportName
 from ticktrim.engine.stream import SLICE_US
 from ticktrim.graph.session import denormals_off
 from ticktrim.runtime.limits import Limits
 from ticktrim.runtime.runtime import Runtime, warmed
 from ticktrim.server import inference
+from ticktrim.server.certificates import Certificates
 from ticktrim.server.exporter import export
 from ticktrim.server.grpcio_transport import GrpcioTransport
 from ticktrim.server.listen import Endpoints
 from ticktrim.server.serving_loop import ServingLoop
 from ticktrim.server.signals import signal_methods
+from ticktrim.server.standard_services import HEALTH, REFLECTION, Health, reflection_methods
+from ticktrim.server.transport import Transport, choose_transport
 from ticktrim.system import garbage
 from ticktrim.system.cores import Cores, become_helper_thread, become_serving_thread, share_cores
 from ticktrim.wire import codec
@@ -37,6 +41,7 @@ class Options:
     cores: Cores = field(default_factory=lambda: share_cores(None))
     budget_us: float | None = None
     stay_hot: bool = False
+    transport: TransportName = field(default_factory=lambda: choose_transport("auto"))
     slice_us: float = SLICE_US
     replica: str = field(default_factory=lambda: secrets.token_hex(6))  # tells this process from others in Prometheus
 
@@ -88,16 +93,21 @@ async def _serve(
         codec.SERVICE: signal_methods(serving, supervisor.describe if supervisor else lambda: None),
         inference.SERVICE: inference.inference_methods(serving),
     }
-    transport = GrpcioTransport(serving, services)
+    health = Health(services)
+    services |= {HEALTH: health.methods, REFLECTION: reflection_methods([codec.SERVICE])}
+    transport = _new_transport(serving, options)
 
     endpoints = options.endpoints
-    addresses = tuple(str(transport.listen(address, endpoints.tls)) for address in endpoints.grpc)
+    certificates = Certificates(endpoints.tls, "h2") if endpoints.tls else None
+    addresses = tuple(map(str, transport.listen(list(endpoints.grpc), certificates, services)))
     lines = [f"serving {name} {runtime.model.version}: {runtime.model.streaming}"]
+    lines.append(f"transport: {transport.description}")
     lines += [f"listening on {address}" for address in addresses]
     if supervisor:
         lines += await supervisor.start(serving, addresses)
     if endpoints.health:
-        lines.append(f"health on {transport.listen_for_health(endpoints.health)}")
+        (for_probes,) = transport.listen([endpoints.health], None, {HEALTH: health.methods})
+        lines.append(f"health on {for_probes}")
     if endpoints.metrics:
         _, url = await asyncio.to_thread(export, serving.registry, endpoints.metrics, endpoints.metrics_tls)
         lines.append(f"metrics on {url}")
@@ -109,7 +119,7 @@ async def _serve(
     try:
         announce(Ready(addresses, lines))
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        await transport.fail_health_checks()
+        health.fail()
         await serving.calls.drain()
         for task in done:
             task.result()
@@ -118,3 +128,11 @@ async def _serve(
             task.cancel()
         await asyncio.wait(tasks)
         await transport.stop()
+
+
+def _new_transport(serving: ServingLoop, options: Options) -> Transport:
+    if options.transport == "grpcio":
+        return GrpcioTransport(serving)
+    from ticktrim.server.polled.transport import PolledTransport  # it imports what only Linux has
+
+    return PolledTransport(serving, options.cores, options.stay_hot)

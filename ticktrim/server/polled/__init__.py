@@ -1,0 +1,1 @@
+"""The polled transport: gRPC over libnghttp2, read and answered on the serving thread."""

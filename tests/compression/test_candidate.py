@@ -58,6 +58,6 @@ def test_a_candidate_is_as_small_and_as_faithful_as_it_states(name, monkeypatch)
 
 
 def test_a_network_with_no_channel_to_lose_comes_out_whole():
-    _, _, dense, made = build("attention_pool", "float")
+    _, _, dense, made = build("linear", "float")
     assert made.widths == dense.widths
     assert made.fidelity == pytest.approx(1)

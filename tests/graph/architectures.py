@@ -228,20 +228,7 @@ TYPED = {
     "steps_last": lambda: chain(
         nn.Conv1d(F, 10, 3, padding=1), nn.ReLU(), nn.Conv1d(10, 3, 1), layout="batch,features,time"
     ),
-}
-
-# Those with something that stays opaque, between layers that must not.
-PARTLY_OPAQUE = {
-    "unknown": lambda: chain(
-        nn.Linear(F, 10),
-        nn.ReLU(),
-        nn.Linear(10, 9),
-        lambda x: x.cumsum(1).sin(),
-        nn.Linear(9, 8),
-        nn.ReLU(),
-        last,
-        head(8),
-    ),
+    "linear": lambda: chain(head(F)),  # it has nothing to prune, so it is not among the zoo's names
     "choice": lambda: chain(
         nn.Linear(F, 10),
         lambda x: torch.where(x > 0.1, x, x * x),
@@ -267,6 +254,20 @@ PARTLY_OPAQUE = {
         nn.TransformerEncoderLayer(16, 2, 24, batch_first=True),
         lambda x: x[:, 0],
         head(16),
+    ),
+}
+
+# Those with something that stays opaque, between layers that must not.
+PARTLY_OPAQUE = {
+    "unknown": lambda: chain(
+        nn.Linear(F, 10),
+        nn.ReLU(),
+        nn.Linear(10, 9),
+        lambda x: x.cumsum(1).sin(),
+        nn.Linear(9, 8),
+        nn.ReLU(),
+        last,
+        head(8),
     ),
 }
 

@@ -20,7 +20,14 @@ FUNCTIONS = {
     "softplus": lambda x, a, b: np.logaddexp(x, 0),
     "abs": lambda x, a, b: np.abs(x),
 }
-OPERATIONS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+OPERATIONS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "less": np.less,
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
 
 
 def values(network, window):
@@ -52,6 +59,16 @@ def apply(layer, x, *others):
             return (x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + layer.epsilon)
         case kinds.Combine():
             return OPERATIONS[layer.operation](x, *others)
+        case kinds.Choose():
+            return np.where(x != 0, *others)
+        case kinds.Fill():
+            return np.broadcast_to(layer.table, x.shape)
+        case kinds.Lookup():
+            return layer.weight[x[..., 0].astype(int)]
+        case kinds.SoftmaxPool():
+            return (x * special.softmax(others[0], axis=0)).sum(0, keepdims=True)
+        case kinds.Stack():
+            return np.concatenate([x, *others])
         case kinds.Concat():
             return np.concatenate([x, *others], axis=2)
         case kinds.Select():

@@ -13,5 +13,5 @@ def test_it_counts_the_parameters_that_torch_counts():
 
 
 def test_it_says_what_was_left_alone_and_why():
-    [opaque] = describe(zoo.network("replicate"))["left_alone"]
-    assert opaque == {"layer": "opaque1", "reason": "Pad: it pads with something other than zeros"}
+    [opaque] = describe(zoo.network("unknown"))["left_alone"]
+    assert opaque == {"layer": "opaque1", "reason": "CumSum: there is no rule for it; Sin: there is no rule for it"}

@@ -77,9 +77,6 @@ def test_the_reference_models_are_typed_throughout(real_data, name):
     [
         ("unknown", 20, "CumSum", 4),
         ("unknown", 11, "Sin", 4),
-        ("choice", 20, "Where", 3),
-        ("replicate", 20, "Pad", 3),
-        ("class_token", 20, "Concat", 8),
     ],
 )
 def test_what_has_no_rule_is_opaque_and_leaves_the_rest_typed(name, opset, why, weighted):
@@ -181,9 +178,9 @@ def test_the_attention_operator():
     ("body", "weights", "why"),
     [
         (
-            STEPS + '"", y = GRU <hidden_size = 3> (t, w, r, "", "", h)',
-            {"w": (1, 9, 4), "r": (1, 9, 3), "h": (1, 1, 3)},
-            "state other than zero",
+            STEPS + 'h = ReduceMean <keepdims = 1> (t, zero) "", y = GRU <hidden_size = 4> (t, w, r, "", "", h)',
+            {"w": (1, 12, 4), "r": (1, 12, 4), "zero": [0]},
+            "a state that the model computes",
         ),
         (STEPS + '"", "", y = LSTM <hidden_size = 2> (t, w, r)', {"w": (1, 8, 4), "r": (1, 8, 2)}, "inner state"),
         (

@@ -17,9 +17,10 @@ __all__ = ["NAMES", "PARTLY_OPAQUE", "TYPED", "model", "network", "random_networ
 TYPED = (
     "mlp", "lstm", "gru", "bidirectional", "both_ends", "tcn", "chomp", "causal_pad", "deeplob", "gated", "depthwise",
     "grouped", "pooled", "layernorm", "per_tick", "scalar", "per_level", "two_towers", "transformer", "post_norm",
-    "masked_attention", "fused_attention", "book", "group_norm", "mixer", "steps_last",
+    "masked_attention", "fused_attention", "book", "group_norm", "mixer", "steps_last", "choice", "replicate",
+    "attention_pool", "class_token",
 )  # fmt: skip
-PARTLY_OPAQUE = ("unknown", "choice", "replicate", "attention_pool", "class_token")
+PARTLY_OPAQUE = ("unknown",)
 NAMES = TYPED + PARTLY_OPAQUE
 
 

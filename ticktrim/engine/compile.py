@@ -62,6 +62,8 @@ def _window_products(layer: L.Layer, network: Network) -> int:
             return 0
         case L.Cast() | L.Concat() | L.Select() | L.Rearrange() | L.Crop():
             return 0
+        case L.Choose() | L.Fill() | L.Lookup() | L.SoftmaxPool() | L.Stack():
+            return 0
         case L.Opaque():
             return 0  # its own are not known
         case _:

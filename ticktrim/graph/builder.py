@@ -205,7 +205,7 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], wanted: Iterable[str]) -> list
 
 def _drop_unread_states(node: onnx.NodeProto, needed: set[str]) -> None:
     """A cell skips the outputs that nobody reads."""
-    if node.op_type.endswith(("LSTM", "GRU")):
+    if node.op_type.endswith(("LSTM", "GRU", "RNN")):
         node.output[:] = [name if name in needed else "" for name in node.output]
 
 

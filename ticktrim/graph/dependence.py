@@ -24,7 +24,7 @@ class SameStep:
 
 @dataclass(frozen=True)
 class SlidingSteps:
-    """Step t reads the steps that a kernel covers there: row t of `span.positions()`."""
+    """Step t reads the steps of each input that a kernel covers there: row t of `span.positions()`."""
 
     span: "Span"
     with_span: "Callable[[Span], Layer]"  # given fewer taps, the layer keeps its newest
@@ -35,6 +35,11 @@ class CopiedSteps:
     """Step t is a copy of the input's step `steps[t]`."""
 
     steps: range
+
+
+@dataclass(frozen=True)
+class JoinedSteps:
+    """The steps are those of the inputs, one input after another."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class AllSteps:
     """Any step may read any step, and the number of steps cannot change."""
 
 
-StepsRead = SameStep | SlidingSteps | CopiedSteps | RunningSteps | QueriedSteps | AllSteps
+StepsRead = SameStep | SlidingSteps | CopiedSteps | JoinedSteps | RunningSteps | QueriedSteps | AllSteps
 
 UnitKind = Literal["neurons", "filters", "units", "heads"]  # what reports call the things that pruning removes
 
@@ -80,7 +85,10 @@ class JoinedChannels:
 
 @dataclass(frozen=True, eq=False)
 class CopiedChannels:
-    """Channel c stays or goes with the input's channels at the positions `index[:, c]` of its flattened step."""
+    """Channel c stays or goes with the input's channels at the positions `index[:, c]` of its flattened step.
+
+    If all channels are copies of the same numbers, any of them can go and the input stays as it is.
+    """
 
     index: np.ndarray
 

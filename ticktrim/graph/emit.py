@@ -12,15 +12,19 @@ from ticktrim.graph import emit_products as products
 from ticktrim.graph import guard
 from ticktrim.graph.builder import PLAIN, PLANES, ROWS, Axes, Builder, Tensor
 from ticktrim.graph.layers import (
+    COMPARISONS,
     Activation,
     Affine,
     Attention,
     Cast,
+    Choose,
     Combine,
     Concat,
     Conv,
     Crop,
+    Fill,
     Layer,
+    Lookup,
     Normalize,
     Opaque,
     Pool,
@@ -28,7 +32,9 @@ from ticktrim.graph.layers import (
     Recurrent,
     Select,
     Softmax,
+    SoftmaxPool,
     Span,
+    Stack,
 )
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.signature import InputLayout
@@ -44,7 +50,8 @@ INPUT_AXES: dict[InputLayout, Axes] = {
 # The functions that are one operator with no settings.
 OPERATORS = {
     "relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid", "erf": "Erf", "softplus": "Softplus", "exp": "Exp",
-    "log": "Log", "sqrt": "Sqrt", "abs": "Abs", "sign": "Sign", "reciprocal": "Reciprocal",
+    "log": "Log", "sqrt": "Sqrt", "abs": "Abs", "sign": "Sign", "reciprocal": "Reciprocal", "floor": "Floor",
+    "ceil": "Ceil", "rint": "Round",
 }  # fmt: skip
 
 
@@ -139,8 +146,25 @@ def emit_layers(
                 value = _normalize(out, layer, x)
             case Combine():
                 value = _combine(out, layer, [out.as_floats(each) for each in inputs])
+            case Choose():
+                condition, *options = _aligned(out, [out.as_floats(each) for each in inputs])
+                holds = out.apply("Cast", condition, to=onnx.TensorProto.BOOL)
+                value = out.apply("Where", holds, *(option.name for option in options))
+            case Fill():
+                value = _fill(out, layer, x._replace(grid=None))
+            case Lookup():
+                ids = out.node("Cast", out.arranged(out.as_floats(x), ("nswc",)).name, to=onnx.TensorProto.INT64)
+                rows = out.node("Gather", layer.weight.astype(x.dtype), ids, name=layer.name)
+                value = Tensor(rows, ROWS, shape, x.dtype)
+            case SoftmaxPool():
+                spread = by_name.get(layer.inputs[1])
+                has_one_score = isinstance(spread, Select) and values[spread.inputs[0]].shape[1:] == (1, 1)
+                scores = values[spread.inputs[0]] if spread and has_one_score else inputs[1]
+                value = _softmax_pool(out, out.as_floats(x), out.as_floats(scores))
+            case Stack():
+                value = _concat(out, inputs, along="s")
             case Concat():
-                value = _concat(out, inputs)
+                value = _concat(out, inputs, along="c")
             case Cast():
                 value = out.apply("Cast", x, to=onnx.TensorProto.FLOAT)._replace(dtype=np.float32)
             case Opaque():
@@ -170,10 +194,13 @@ def _crop(out: Builder, layer: Crop, x: Tensor) -> Tensor:
     return out.apply("Slice", x, [layer.start], [layer.stop], [_axis(x, "s")], [layer.stride])
 
 
-def _concat(out: Builder, inputs: list[Tensor]) -> Tensor:
-    first = out.apart(out.as_floats(inputs[0]), "c")
+def _concat(out: Builder, inputs: list[Tensor], along: str) -> Tensor:
+    largest = out.apart(out.as_floats(max(inputs, key=lambda x: x.shape.steps)), along)
+    # An axis that is shared with a single step or channel would not be the same axis in a longer input.
+    axes = largest.axes if along == "c" or largest.shape.steps > 1 else PLAIN
+    first = out.arranged(out.as_floats(inputs[0]), axes)
     others = [out.arranged(out.as_floats(x), first.axes).name for x in inputs[1:]]
-    return out.apply("Concat", first, *others, axis=_axis(first, "c"))
+    return out.apply("Concat", first, *others, axis=_axis(first, along))
 
 
 def _axis(x: Tensor, letter: str) -> int:
@@ -193,11 +220,35 @@ def _activation(out: Builder, layer: Activation, x: Tensor) -> Tensor:
     match layer.function:
         case "leaky_relu" | "elu":
             return out.apply("Elu" if layer.function == "elu" else "LeakyRelu", x, alpha=float(layer.alpha))
+        case "is_nan":
+            return _from_whole(out, out.apply("IsNaN", x))
+        case "trunc":
+            return _from_whole(out, out.apply("Cast", x, to=onnx.TensorProto.INT64))
         case "clip":
             return out.apply("Clip", x, x.dtype(layer.alpha), x.dtype(layer.beta))
         case "gelu" | "gelu_tanh":
             return out.apply("Gelu", x, approximate="none" if layer.function == "gelu" else "tanh")
     return out.apply(OPERATORS[layer.function], x)
+
+
+def _from_whole(out: Builder, x: Tensor) -> Tensor:
+    """Booleans or integers as the floats that `x.dtype` names."""
+    return out.apply("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)))
+
+
+def _fill(out: Builder, layer: Fill, x: Tensor) -> Tensor:
+    x = out.apart(x, "".join(letter for letter, size in zip("swc", layer.table.shape, strict=True) if size > 1))
+    return x._replace(name=out.node("Expand", out.broadcast(x, layer.table), out.node("Shape", x.name)))
+
+
+def _softmax_pool(out: Builder, values: Tensor, scores: Tensor) -> Tensor:
+    """`scores` has the channels of `values`, or a single one for all."""
+    values = out.arranged(values, ("n", "s", "wc"))
+    if scores.shape.channels == 1:
+        weights = out.apply("Softmax", out.arranged(scores, ("n", "wc", "s")), axis=-1)
+        return values._replace(name=out.node("MatMul", weights.name, values.name))
+    weights = out.apply("Softmax", out.arranged(scores, values.axes), axis=1)
+    return out.apply("ReduceSum", out.apply("Mul", values, weights.name), np.array([1]))
 
 
 def _affine(out: Builder, layer: Affine, x: Tensor) -> Tensor:
@@ -221,11 +272,16 @@ def _normalize(out: Builder, layer: Normalize, x: Tensor, affine: Affine | None 
 
 
 def _combine(out: Builder, layer: Combine, inputs: list[Tensor]) -> Tensor:
-    """Both operands take the axes of the larger, or of one that is in planes."""
-    larger = max(inputs, key=lambda x: (x.shape, x.axes == PLANES))
-    axes = larger.axes if inputs[0].shape == inputs[1].shape else out.apart(larger, "s").axes
-    left, right = (out.arranged(x, axes) for x in inputs)
-    return out.apply(layer.operation.capitalize(), left, right.name)
+    left, right = _aligned(out, inputs)
+    result = out.apply(layer.operation.title().replace("_", ""), left, right.name)
+    return _from_whole(out, result) if layer.operation in COMPARISONS else result
+
+
+def _aligned(out: Builder, inputs: list[Tensor]) -> list[Tensor]:
+    """All operands take the axes of the largest, or of one that is in planes."""
+    largest = max(inputs, key=lambda x: (x.shape, x.axes == PLANES))
+    axes = largest.axes if all(x.shape == largest.shape for x in inputs) else out.apart(largest, "s").axes
+    return [out.arranged(x, axes) for x in inputs]
 
 
 def _select(out: Builder, layer: Select, x: Tensor) -> Tensor:

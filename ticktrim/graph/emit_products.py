@@ -7,6 +7,7 @@ from ticktrim.graph.builder import CONTRIB, PLAIN, PLANES, ROWS, Builder, Tensor
 from ticktrim.graph.layers import Attention, Conv, Pool, Recurrent, Shape, Span
 
 _SEQUENCE = ("s", "n", "wc")  # as ONNX's LSTM and GRU take it
+_CELL_OPERATORS = {"lstm": "LSTM", "gru": "GRU", "rnn": "RNN", "relu_rnn": "RNN"}
 _BY_HEAD = ("n", "w", "s", "c")  # with attention's heads in the place of the width
 
 
@@ -65,20 +66,31 @@ def recurrent(out: Builder, layer: Recurrent, x: Tensor) -> tuple[Tensor, Tensor
     options["direction"] = "reverse" if layer.reverse else "forward"
     if layer.cell == "gru":
         options["linear_before_reset"] = int(layer.linear_before_reset)
+    if layer.cell == "relu_rnn":
+        options["activations"] = ["Relu"]
+    first_state = _first_state(out, layer, x)
     matrices = [each.reshape(len(each), -1) for each in (layer.weight, layer.recurrence)]
     if layer.int8 is None:
         weights = [matrix.T[None].astype(np.float32) for matrix in matrices]
-        name = out.node(layer.cell.upper(), x.name, *weights, bias, **options)
+        name = out.node(_CELL_OPERATORS[layer.cell], x.name, *weights, bias, *first_state, **options)
     else:
         weight, weight_scale = int8.round_weight(matrices[0])
         recurrence, recurrence_scale = int8.round_recurrence(matrices[1])
-        absent = [""] * 4  # sequence lengths, first state, first cell state and peepholes
-        inputs = (x.name, weight[None], recurrence[None], bias, *absent)
+        optional = [*(first_state or [""] * 3), ""]  # sequence lengths, first state, first cell state and peepholes
+        inputs = (x.name, weight[None], recurrence[None], bias, *optional)
         weight_zero = np.zeros((1, len(weight_scale)), np.int8)
         grids = (weight_scale[None], weight_zero, recurrence_scale[:1], np.zeros(1, np.int8))
         name = out.node("DynamicQuantizeLSTM", *inputs, *grids, domain=CONTRIB, **options)
     steps = Tensor(name, ("s", "w", "n", "c"), layer.shape(x.shape))
     return steps, Tensor(f"{name}.1", ("sw", "n", "c"), Shape(1, 1, units))
+
+
+def _first_state(out: Builder, layer: Recurrent, x: Tensor) -> list[str]:
+    """A cell's inputs from the sequence lengths, which are left out, to its first state. None if that is zero."""
+    if layer.first_state is None:
+        return []
+    one_per_window = out.node("Shape", out.node("Slice", x.name, [0, 0], [1, 1], [0, 2]))  # (1, batch, 1)
+    return ["", *(out.node("Expand", row.astype(np.float32), one_per_window) for row in layer.first_state)]
 
 
 def attention(out: Builder, layer: Attention, *inputs: Tensor) -> Tensor:

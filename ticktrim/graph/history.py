@@ -8,7 +8,15 @@ import math
 from dataclasses import replace
 from typing import NamedTuple, assert_never
 
-from ticktrim.graph.dependence import AllSteps, CopiedSteps, QueriedSteps, RunningSteps, SameStep, SlidingSteps
+from ticktrim.graph.dependence import (
+    AllSteps,
+    CopiedSteps,
+    JoinedSteps,
+    QueriedSteps,
+    RunningSteps,
+    SameStep,
+    SlidingSteps,
+)
 from ticktrim.graph.layers import Crop, Layer
 from ticktrim.graph.network import INPUT, Network
 
@@ -56,7 +64,7 @@ def _shorten_layer(layer: Layer, starts: list[int], network: Network) -> _Shorte
             layer = rule.for_steps(range(start, steps)) if rule.for_steps else layer
             return _Shortened(layer, start, [start if length > 1 else 0 for length in lengths])
         case SlidingSteps():
-            return _shorten_sliding(layer, rule, starts[0], lengths[0])
+            return _shorten_sliding(layer, rule, max(starts), lengths[0])
         case CopiedSteps():
             left = [step for step in rule.steps if step >= starts[0]]
             if not left and layer.name in network.doubles:  # a feature step must see the very ticks that it names
@@ -64,6 +72,8 @@ def _shorten_layer(layer: Layer, starts: list[int], network: Network) -> _Shorte
             left = left or [starts[0]]  # it meant "the oldest step", as a reversed layer's last state does
             crop = Crop(layer.name, layer.inputs, left[0] - starts[0], left[-1] + 1 - starts[0], rule.steps.step)
             return _Shortened(crop, steps - len(left), starts)
+        case JoinedSteps():
+            return _Shortened(layer, sum(starts), starts)
         case RunningSteps():
             return _Shortened(layer, starts[0], starts)
         case QueriedSteps():
@@ -83,7 +93,7 @@ def _shorten_sliding(layer: Layer, rule: SlidingSteps, start: int, length: int) 
     steps = span.length(length)
     first = math.ceil(start / span.stride)
     if first < steps and first * span.stride < length:
-        return _Shortened(layer, first, [first * span.stride])
+        return _Shortened(layer, first, [first * span.stride] * len(layer.inputs))
 
     # The kernel no longer fits. It makes only its newest step, from those taps that are left.
     taps = [tap for tap in span.positions(length)[-1].tolist() if tap >= start]
@@ -92,4 +102,4 @@ def _shorten_sliding(layer: Layer, rule: SlidingSteps, start: int, length: int) 
     span = span._replace(taps=len(taps), stride=1, before=0, after=max(0, taps[-1] + 1 - length))
     if span.length(length - taps[0]) != 1:
         span = span._replace(stride=length)  # too long a stride for any second step
-    return _Shortened(rule.with_span(span), steps - 1, [taps[0]])
+    return _Shortened(rule.with_span(span), steps - 1, [taps[0]] * len(layer.inputs))

@@ -22,6 +22,7 @@ from ticktrim.graph.dependence import (
     FixedChannels,
     HeadChannels,
     JoinedChannels,
+    JoinedSteps,
     NewChannels,
     QueriedSteps,
     RunningSteps,
@@ -227,7 +228,7 @@ class Affine(BaseLayer):
 
 Function = Literal[
     "relu", "leaky_relu", "elu", "clip", "tanh", "sigmoid", "gelu", "gelu_tanh", "erf", "softplus",
-    "exp", "log", "sqrt", "abs", "sign", "reciprocal",
+    "exp", "log", "sqrt", "abs", "sign", "reciprocal", "is_nan", "trunc", "floor", "ceil", "rint",
 ]  # fmt: skip
 
 
@@ -260,11 +261,76 @@ class Normalize(_PerChannel):
     epsilon: float
 
 
+COMPARISONS = ("less", "less_or_equal", "equal")  # each gives 1 where it holds, and otherwise 0
+
+
 @dataclass(frozen=True, eq=False)
 class Combine(_PerChannel):
     """Two values of one width and channel count, element by element. A single step meets every step."""
 
-    operation: Literal["add", "sub", "mul", "div", "min", "max"]
+    operation: Literal["add", "sub", "mul", "div", "min", "max", "less", "less_or_equal", "equal"]
+
+
+@dataclass(frozen=True, eq=False)
+class Choose(_PerChannel):
+    """The second input where the first is not 0, and the third elsewhere. A single step meets every step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fill(BaseLayer):
+    """Constants in the shape of its input, whose numbers it does not read. Fine-tuning leaves them alone."""
+
+    table: np.ndarray  # (1 or steps, 1 or width, channels)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+    def steps_read(self) -> StepsRead:
+        return SameStep(lambda steps: replace(self, table=self.table[steps]) if len(self.table) > 1 else self)
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return replace(self, table=self.table[..., writes])
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(BaseLayer):
+    """An embedding: the row of `weight` for each id in a value of one channel. Negative ids count from the end."""
+
+    weight: np.ndarray  # (ids, channels)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]._replace(channels=self.weight.shape[1])
+
+    def steps_read(self) -> StepsRead:
+        return SameStep()
+
+    def channel_ties(self) -> ChannelTies:
+        return NewChannels("neurons")
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return replace(self, weight=self.weight[:, writes])
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxPool(BaseLayer):
+    """Σ values × softmax(scores) over all steps, channel by channel. Both inputs have one shape, of width 1."""
+
+    steps: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]._replace(steps=1)
+
+    def steps_read(self) -> StepsRead:
+        return SlidingSteps(Span(self.steps), lambda span: replace(self, steps=span.taps))
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,6 +350,23 @@ class Concat(BaseLayer):
 
     def channel_ties(self) -> ChannelTies:
         return JoinedChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Stack(BaseLayer):
+    """Joins values along time: edge padding, a class token, or the steps of a loop that an exporter unrolled."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]._replace(steps=sum(shape.steps for shape in inputs))
+
+    def steps_read(self) -> StepsRead:
+        return JoinedSteps()
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels()
 
     def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
         return self
@@ -360,15 +443,18 @@ class Crop(BaseLayer):
         return self
 
 
+Cell = Literal["lstm", "gru", "rnn", "relu_rnn"]
+
+
 @dataclass(frozen=True, eq=False)
 class Recurrent(BaseLayer):
-    """One direction of an LSTM or GRU over a width-1 value, from a zero state, with every step's output.
+    """One direction of an LSTM, a GRU or a plain RNN over a width-1 value, with every step's output.
 
     Gates are in ONNX's order: input, output, forget, cell for an LSTM; update, reset, hidden for a GRU.
-    A bidirectional layer is two of these and a `Concat`.
+    A plain RNN has one, with tanh or ReLU. A bidirectional layer is two of these and a `Concat`.
     """
 
-    cell: Literal["lstm", "gru"]
+    cell: Cell
     weight: np.ndarray  # (input channels, gates, units)
     recurrence: np.ndarray  # (units, gates, units)
     bias: np.ndarray  # (gates, units), added to the input's product
@@ -376,6 +462,7 @@ class Recurrent(BaseLayer):
     reverse: bool = False
     linear_before_reset: bool = False
     int8: Int8 | None = None  # dynamic, and LSTM only: onnxruntime runs nothing else
+    first_state: np.ndarray | None = None  # unless it is zero: (1, units), or with an LSTM's memory (2, units)
 
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(inputs[0].steps, 1, len(self.recurrence))
@@ -393,6 +480,7 @@ class Recurrent(BaseLayer):
             recurrence=self.recurrence[writes][..., writes],
             bias=self.bias[:, writes],
             recurrence_bias=self.recurrence_bias[:, writes],
+            first_state=None if self.first_state is None else self.first_state[:, writes],
         )
 
 
@@ -446,7 +534,7 @@ class Opaque(BaseLayer):
 # A closed set, so that a `match` over layers can end in `assert_never`.
 Layer = (
     Conv | Pool | Affine | Activation | Softmax | Normalize | Combine | Cast | Concat | Select | Crop | Recurrent
-    | Attention | Rearrange | Opaque
+    | Attention | Rearrange | Choose | Fill | Lookup | SoftmaxPool | Stack | Opaque
 )  # fmt: skip
 
 

@@ -12,7 +12,19 @@ import numpy as np
 from ticktrim.graph import guard
 from ticktrim.graph.execute import signals
 from ticktrim.graph.layers import Crop, Opaque, Shape
-from ticktrim.graph.lowering import attention, elementwise, layout, opaque, quantized, recurrent, sliding
+from ticktrim.graph.lowering import (
+    attention,
+    elementwise,
+    layout,
+    logic,
+    opaque,
+    optimised,
+    over_time,
+    quantized,
+    recurrent,
+    scalers,
+    sliding,
+)
 from ticktrim.graph.lowering.element_map import OTHER_WINDOW, ElementMap, Unsupported
 from ticktrim.graph.lowering.fold import REWRITES, fold
 from ticktrim.graph.lowering.fuse import fuse_layernorm_gelu
@@ -33,6 +45,10 @@ RULES: dict[str, Rule] = {
     **elementwise.RULES,
     **sliding.RULES,
     **attention.RULES,  # takes over the arithmetic that attention scores may pass through
+    **logic.RULES,  # these two take over what is not attention from its rules
+    **over_time.RULES,
+    **optimised.RULES,
+    **scalers.RULES,
     **quantized.RULES,
     **recurrent.RULES,
 }
@@ -82,7 +98,11 @@ def _typed(signature: Signature, trace: Trace) -> Network:
     for node in trace.nodes:
         if node.op_type in _SHAPED_BY and trace.varying.intersection(node.input[_SHAPED_BY[node.op_type] :]):
             raise Unsupported(f"{node.op_type}: its result's shape depends on the window")
-        _apply_rule(NodeContext(lowering, node))
+        read = [name for name in node.output if readers[name] or name == signature.output_name]
+        _apply_rule(NodeContext(lowering, node), read)
+        if len(read) > 1 and not any(name in lowering.views or name in lowering.partials for name in read):
+            with suppress(Unsupported):
+                lowering.views |= opaque.enclosing_all(elements, trace, read, lowering.views, lowering.reasons)
         for name in node.output:
             if readers[name] > 1 and name not in lowering.partials:
                 with suppress(Unsupported):
@@ -90,12 +110,12 @@ def _typed(signature: Signature, trace: Trace) -> Network:
     output = _signal(lowering, lowering.view(signature.output_name)[:1])
     network = Network(signature, tuple(elements.layers))
     network = network.with_layers(network.needed([output]))
-    network = fold(network, (fuse_layernorm_gelu,))
+    network = fold(network, (fuse_layernorm_gelu, over_time.fuse_softmax_pool, logic.drop_softplus_guard))
     return _finished(fold(network, REWRITES), elements.labels)
 
 
-def _apply_rule(context: NodeContext) -> None:
-    """Records the views of a node's outputs, or why it has none."""
+def _apply_rule(context: NodeContext, read: Sequence[str]) -> None:
+    """Records the views of a node's outputs, or why it has none. `read` names those that the model goes on to use."""
     lowering = context.lowering
     outputs = context.node.output
     try:
@@ -110,12 +130,15 @@ def _apply_rule(context: NodeContext) -> None:
         return
     if not isinstance(results, Sequence):
         results = [results]
-    for name, result in zip(outputs, results, strict=False):
-        if result is None:
-            lowering.reasons[name] = f"{context.operator}: the model reads its inner state"
-        elif isinstance(result, Partial):
+    by_name = dict(zip(outputs, results, strict=False))
+    if any(name in read and result is None for name, result in by_name.items()):
+        # The whole node is opaque, or else it would run twice: as a typed layer, and again for that output.
+        lowering.reasons.update(dict.fromkeys(read, f"{context.operator}: the model reads its inner state"))
+        return
+    for name, result in by_name.items():
+        if isinstance(result, Partial):
             lowering.partials[name] = result
-        else:
+        elif result is not None:
             lowering.views[name] = result
 
 

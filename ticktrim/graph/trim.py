@@ -9,7 +9,15 @@ from dataclasses import replace
 from math import gcd
 from typing import NamedTuple, assert_never
 
-from ticktrim.graph.dependence import AllSteps, CopiedSteps, QueriedSteps, RunningSteps, SameStep, SlidingSteps
+from ticktrim.graph.dependence import (
+    AllSteps,
+    CopiedSteps,
+    JoinedSteps,
+    QueriedSteps,
+    RunningSteps,
+    SameStep,
+    SlidingSteps,
+)
 from ticktrim.graph.layers import Crop, Layer
 from ticktrim.graph.network import INPUT, Network
 
@@ -49,7 +57,8 @@ def trim(network: Network) -> Network:
 
 def steps_needed(network: Network, results: Sequence[str]) -> dict[str, range]:
     """By layer, the steps that it must make for these values."""
-    return {layer.name: makes for layer, makes, _ in _restrict_all(network, results)}
+    whole = {name: range(shape.steps) for name, shape in network.shapes.items()}
+    return whole | {layer.name: makes for layer, makes, _ in _restrict_all(network, results)}
 
 
 def _restrict_all(network: Network, results: Sequence[str]) -> list[_Restricted]:
@@ -57,9 +66,11 @@ def _restrict_all(network: Network, results: Sequence[str]) -> list[_Restricted]
     wanted = {name: [range(network.shapes[name].steps)] for name in results}
     backwards = []
     for layer in reversed(network.needed(results)):
+        if layer.name not in wanted:  # it made only steps of a `Stack` that nothing reads
+            continue
         restricted = _restrict(layer, _hull(wanted[layer.name]), network)
         backwards.append(restricted)
-        for name, steps in zip(layer.inputs, restricted.reads, strict=True):
+        for name, steps in zip(restricted.layer.inputs, restricted.reads, strict=True):
             wanted.setdefault(name, []).append(steps)
     return backwards[::-1]
 
@@ -82,6 +93,8 @@ def _restrict(layer: Layer, steps: range, network: Network) -> _Restricted:
             return _restrict_sliding(layer, rule, steps, whole[0])
         case CopiedSteps():
             return _Restricted(layer, steps, [rule.steps[steps.start : steps.stop : steps.step]])
+        case JoinedSteps():
+            return _restrict_joined(layer, steps, whole)
         case RunningSteps():
             run = whole[0][steps[0] :] if rule.reverse else whole[0][: steps[-1] + 1]
             return _Restricted(layer, run, [run])
@@ -91,6 +104,19 @@ def _restrict(layer: Layer, steps: range, network: Network) -> _Restricted:
             return _Restricted(layer, range(network.shapes[layer.name].steps), whole)
         case _:
             assert_never(rule)
+
+
+def _restrict_joined(layer: Layer, steps: range, whole: list[range]) -> _Restricted:
+    """Leaves out the inputs that hold none of the steps."""
+    inputs = []
+    reads = []
+    start = 0
+    for name, held in zip(layer.inputs, whole, strict=True):
+        if own := [step - start for step in steps if step - start in held]:
+            inputs.append(name)
+            reads.append(range(own[0], own[-1] + 1, steps.step))
+        start += len(held)
+    return _Restricted(replace(layer, inputs=tuple(inputs)), steps, reads)
 
 
 def _restrict_sliding(layer: Layer, rule: SlidingSteps, steps: range, whole: range) -> _Restricted:
@@ -105,6 +131,6 @@ def _restrict_sliding(layer: Layer, rule: SlidingSteps, steps: range, whole: ran
     after = sum(step >= len(whole) for step in touched)
     reads = touched[before : len(touched) - after]
     if not reads:  # only padding is wanted
-        return _Restricted(layer, range(len(taps)), [whole])
+        return _Restricted(layer, range(len(taps)), [whole] * len(layer.inputs))
     span = span._replace(stride=stride // spacing or 1, dilation=dilation // spacing or 1, before=before, after=after)
-    return _Restricted(rule.with_span(span), steps, [reads])
+    return _Restricted(rule.with_span(span), steps, [reads] * len(layer.inputs))

@@ -99,9 +99,6 @@ def test_any_architecture_prunes_to_a_model_that_onnxruntime_runs_and_refit_help
         return 1 - fidelity(zoo.reference(emit(pruner.prune(halved(pruner))), unseen), dense)
 
     refitted = loss(pruner)
-    if name == "attention_pool":  # its one score is tied to every channel
-        assert not pruner.groups and refitted < 1e-6
-        return
     monkeypatch.setattr(prune, "refit", lambda pruned, *_: pruned)
     same_units_unfitted = loss(pruner)
     by_magnitude = loss(Pruner(network, windows, "l1"))

@@ -15,6 +15,7 @@ from ticktrim.compression.samples import Sample
 from ticktrim.devices import check_device
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.execute import signals
+from ticktrim.graph.layers import Lookup
 from ticktrim.graph.network import Network
 from ticktrim.graph.trim import trim
 
@@ -46,10 +47,11 @@ class Distiller:
 
     @cached_property
     def training_set(self) -> Sample:
-        """Training windows with the dense model's signals. Features are shifted to other regimes; raw books are not."""
+        """Training windows with the dense model's signals. Features are shifted to other regimes; books and ids not."""
         count = min(_MOST_WINDOWS, _WINDOWS_PER_STEP * self.steps)
         windows = self.dataset.windows(self.dataset.splits.train, count)
-        if self.drift and not self.dataset.ticks.is_book:
+        has_ids = any(isinstance(layer, Lookup) for layer in self.dataset.network.layers)
+        if self.drift and not self.dataset.ticks.is_book and not has_ids:
             windows = shift_regimes(windows)
         targets = signals(trim(self.dataset.network), windows)
         # A shifted window may lie where the dense model has no signal.

@@ -21,6 +21,7 @@ Weights = dict[str, Tensor]  # a layer's array fields, by name
 # cuDNN wants weights in one buffer of its own layout. Ours are small, and are copied there at each step.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous", module=__name__)
 _TORCH_GATES = {"lstm": [0, 2, 3, 1], "gru": [1, 0, 2]}  # where torch's gates sit in ONNX's order
+_ONE_STATE_CELLS: dict[str, Callable[..., Any]] = {"gru": torch.gru, "rnn": torch.rnn_tanh, "relu_rnn": torch.rnn_relu}
 
 
 def trained_fields(layer: L.Layer) -> tuple[str, ...]:
@@ -31,7 +32,12 @@ def trained_fields(layer: L.Layer) -> tuple[str, ...]:
         case L.Affine():
             return ("scale", "shift")
         case L.Recurrent():
-            return ("weight", "recurrence", "bias", "recurrence_bias")
+            first_state = () if layer.first_state is None else ("first_state",)
+            return ("weight", "recurrence", "bias", "recurrence_bias", *first_state)
+        case L.Lookup():
+            return ("weight",)
+        case L.Choose() | L.Fill() | L.SoftmaxPool() | L.Stack():
+            return ()
         case L.Pool() | L.Activation() | L.Softmax() | L.Normalize() | L.Combine() | L.Attention():
             return ()
         case L.Concat() | L.Select() | L.Rearrange() | L.Crop() | L.Cast() | L.Opaque():
@@ -123,6 +129,11 @@ def _pool(layer: L.Pool, x: Tensor) -> Tensor:
     return total(_padded(x, layer)) / total(counted)
 
 
+def _as_number(holds: Tensor, source: Tensor) -> Tensor:
+    """1 where a test of `source` holds, and 0 elsewhere. Its gradient is zero, and not absent."""
+    return source.expand(holds.shape).masked_fill(holds, 1).masked_fill(~holds, 0)
+
+
 _FUNCTIONS: dict[L.Function, Callable[[Tensor, L.Activation], Tensor]] = {
     "relu": lambda x, _: x.relu(),
     "leaky_relu": lambda x, layer: F.leaky_relu(x, layer.alpha),
@@ -140,6 +151,11 @@ _FUNCTIONS: dict[L.Function, Callable[[Tensor, L.Activation], Tensor]] = {
     "abs": lambda x, _: x.abs(),
     "sign": lambda x, _: x.sign(),
     "reciprocal": lambda x, _: x.reciprocal(),
+    "is_nan": lambda x, _: _as_number(x.isnan(), x),
+    "trunc": lambda x, _: x.trunc(),
+    "floor": lambda x, _: x.floor(),
+    "ceil": lambda x, _: x.ceil(),
+    "rint": lambda x, _: x.round(),
 }
 _OPERATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,
@@ -148,12 +164,16 @@ _OPERATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "div": torch.div,
     "min": torch.minimum,
     "max": torch.maximum,
+    "less": lambda a, b: _as_number(a < b, a),
+    "less_or_equal": lambda a, b: _as_number(a <= b, a),
+    "equal": lambda a, b: _as_number(a == b, a),
 }
 
 
 def _recurrent(layer: L.Recurrent, w: Weights, x: Tensor) -> Tensor:
     steps = x[:, :, 0].flip(1) if layer.reverse else x[:, :, 0]  # (batch, steps, channels)
-    state = x.new_zeros(1, len(x), len(layer.recurrence))
+    first_state = w.get("first_state", x.new_zeros(2, len(layer.recurrence)))
+    state = first_state[:, None].repeat(1, len(x), 1)  # (1 or 2, batch, units)
     if layer.cell == "gru" and not layer.linear_before_reset:
         outputs = _reset_first_gru(w, steps, state[0])
     else:
@@ -162,8 +182,8 @@ def _recurrent(layer: L.Recurrent, w: Weights, x: Tensor) -> Tensor:
 
 
 def _fused_recurrence(cell: str, w: Weights, steps: Tensor, state: Tensor) -> Tensor:
-    """torch's own LSTM or GRU kernel, given our weights in its order of gates."""
-    order = _TORCH_GATES[cell]
+    """torch's own kernel for the cell, given our weights in its order of gates."""
+    order = _TORCH_GATES.get(cell, [0])
     flat = [w[field][:, order].flatten(1).T.contiguous() for field in ("weight", "recurrence")]
     flat += [w[field][order].flatten() for field in ("bias", "recurrence_bias")]
     options: dict[str, Any] = {
@@ -175,8 +195,8 @@ def _fused_recurrence(cell: str, w: Weights, steps: Tensor, state: Tensor) -> Te
         "batch_first": True,
     }
     if cell == "lstm":
-        return torch.lstm(steps, (state, state), flat, **options)[0]
-    return torch.gru(steps, state, flat, **options)[0]
+        return torch.lstm(steps, (state[:1], state[1:]), flat, **options)[0]
+    return _ONE_STATE_CELLS[cell](steps, state[:1], flat, **options)[0]
 
 
 def _reset_first_gru(w: Weights, steps: Tensor, state: Tensor) -> Tensor:
@@ -216,6 +236,16 @@ def _forward(layer: L.Layer, w: Weights, *inputs: Tensor) -> Tensor:
             return F.layer_norm(x, x.shape[-1:], eps=layer.epsilon)
         case L.Combine():
             return _OPERATIONS[layer.operation](*inputs)
+        case L.Choose():
+            return torch.where(x != 0, *inputs[1:])
+        case L.Fill():
+            return w["table"].expand_as(x)
+        case L.Lookup():
+            return w["weight"][x[..., 0].long()]
+        case L.SoftmaxPool():
+            return (x * inputs[1].softmax(1)).sum(1, keepdim=True)
+        case L.Stack():
+            return torch.cat(inputs, dim=1)
         case L.Concat():
             return torch.cat(inputs, dim=-1)
         case L.Select():

@@ -12,7 +12,7 @@ from ticktrim.compression.finetuning.torch_backend import TorchLayers, Weights, 
 from ticktrim.compression.samples import Sample
 from ticktrim.fidelity import signal_variance
 from ticktrim.graph.execute import execute
-from ticktrim.graph.layers import Cast, Conv, Layer, Opaque
+from ticktrim.graph.layers import Cast, Conv, Layer, Lookup, Opaque
 from ticktrim.graph.network import INPUT, Network
 
 BATCH_WINDOWS = 128
@@ -84,7 +84,7 @@ def best_checkpoint(
     least_error = held_out.total_error(model)
     for step in range(steps):
         loss = examples.batch_error(model, random, BATCH_WINDOWS) * loss_scale
-        gradients = torch.autograd.grad(loss, parameters)
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)  # none reach a condition or an id
         if torch.nn.utils.get_total_norm(gradients).isfinite():  # sqrt and log have no slope at zero
             rate = peak_rate * _schedule(step, steps)
             for group, gradient in zip(optimiser.param_groups, gradients, strict=True):
@@ -136,7 +136,7 @@ def _parameter_group(layer: Layer, weights: Weights, field: str) -> ParameterGro
     """One tensor for the optimiser. Its learning rate is the schedule's times "step_size"."""
     tensor = weights[field]
     fan_in = 1  # a bias or a scale
-    if field in ("weight", "recurrence"):
+    if field in ("weight", "recurrence") and not isinstance(layer, Lookup):
         fan_in = tensor.shape[:3].numel() if isinstance(layer, Conv) else len(tensor)
     # A bias may start at zero, so it borrows the size of its layer's weight.
     main_weight = weights["weight" if "weight" in weights else "scale"]

@@ -10,9 +10,9 @@ from ticktrim.graph.layers import Conv, Recurrent
 WeightLayer = Conv | Recurrent
 SameKind = TypeVar("SameKind", bound=WeightLayer)  # for a function that gives back the kind that it took
 
-# A recurrent layer's matrix has four blocks of outputs. An LSTM's are its gates. In a GRU the reset gate scales
-# only the state's part of the candidate, so the input's part is the third block and the state's the fourth.
-_BLOCKS = 4
+# A recurrent layer's matrix has a block of outputs for each gate. In a GRU the reset gate scales only the state's
+# part of the candidate, so the input's part is the third block, and the state's is a fourth.
+_GRU_BLOCKS = 4
 _GRU_INPUT_BLOCKS = slice(3)
 _GRU_STATE_BLOCKS = [0, 1, 3]
 
@@ -37,11 +37,11 @@ def matrix(layer: WeightLayer) -> np.ndarray:
     """(inputs + 1, outputs), the bias last. A recurrent layer's inputs are a step's channels and its state."""
     if isinstance(layer, Conv):
         return np.vstack([layer.weight.reshape(-1, len(layer.bias)), layer.bias])
-    if layer.cell == "lstm":
+    if layer.cell != "gru":
         parts = [layer.weight, layer.recurrence, (layer.bias + layer.recurrence_bias)[None]]
         return np.concatenate(parts).reshape(-1, layer.bias.size)
     channels, _, units = layer.weight.shape
-    full = np.zeros((channels + units + 1, _BLOCKS, units), np.float32)
+    full = np.zeros((channels + units + 1, _GRU_BLOCKS, units), np.float32)
     full[:channels, _GRU_INPUT_BLOCKS] = layer.weight
     full[channels:-1, _GRU_STATE_BLOCKS] = layer.recurrence
     full[-1, _GRU_INPUT_BLOCKS] = layer.bias
@@ -55,7 +55,7 @@ def with_matrix(layer: SameKind, full: np.ndarray) -> SameKind:
     if isinstance(layer, Conv):
         return replace(layer, weight=full[:-1].reshape(layer.weight.shape), bias=full[-1])
     channels, gates, _ = layer.weight.shape
-    full = full.reshape(len(full), _BLOCKS, -1)
+    full = full.reshape(len(full), _block_count(layer), -1)
     recurrence = full[channels:-1]
     recurrence_bias = np.zeros_like(layer.bias)
     if layer.cell == "gru":
@@ -70,9 +70,13 @@ def with_matrix(layer: SameKind, full: np.ndarray) -> SameKind:
     )
 
 
+def _block_count(layer: Recurrent) -> int:
+    return _GRU_BLOCKS if layer.cell == "gru" else len(layer.bias)
+
+
 def blocks(layer: WeightLayer) -> list[tuple[slice, slice]]:
     """The (inputs, outputs) blocks of the matrix that may be non-zero."""
-    if isinstance(layer, Conv) or layer.cell == "lstm":
+    if isinstance(layer, Conv) or layer.cell != "gru":
         return [(slice(None), slice(None))]
     channels, _, units = layer.weight.shape
     return [
@@ -91,7 +95,7 @@ def per_input(layer: WeightLayer, reads: np.ndarray, writes: np.ndarray) -> np.n
 
 def per_output(layer: WeightLayer, writes: np.ndarray) -> np.ndarray:
     """Spreads something known per channel written over the matrix's outputs."""
-    return writes if isinstance(layer, Conv) else np.tile(writes, _BLOCKS)
+    return writes if isinstance(layer, Conv) else np.tile(writes, _block_count(layer))
 
 
 def patches(layer: Conv, value: np.ndarray, positions: SamplePositions) -> np.ndarray:
@@ -109,5 +113,5 @@ def states_before(layer: Recurrent, output: np.ndarray, positions: SamplePositio
     steps = output.shape[1]
     age = positions.age + (-1 if layer.reverse else 1)
     states = positions._replace(age=age.clip(0, steps - 1)).of(output)
-    states[(age < 0) | (age >= steps)] = 0
+    states[(age < 0) | (age >= steps)] = 0 if layer.first_state is None else layer.first_state[0]
     return states

@@ -65,8 +65,11 @@ def find_groups(network: Network) -> list[Group]:
             continue
         units = {value: _renumbered(components[value], members) for value in values}
         layers = [network.by_name[value] for value in values]
-        with_heads = (layer for layer in layers if isinstance(layer.channel_ties(), HeadChannels))
-        maker = next(with_heads, layers[0])
+        with_heads = [layer for layer in layers if isinstance(layer.channel_ties(), HeadChannels)]
+        makers = with_heads or [layer for layer in layers if mixes_channels(layer)]
+        if not makers:  # they are only copies
+            continue
+        maker = makers[0]
         times_named[maker.name] += 1
         number = times_named[maker.name]
         name = maker.name if number == 1 else f"{maker.name}.{number}"
@@ -118,6 +121,8 @@ def _links(layer: Layer, output: np.ndarray, inputs: list[np.ndarray]) -> list[_
             return [(output, nodes) for nodes in inputs]
         case JoinedChannels():
             return [(output, np.concatenate(inputs))]
+        case CopiedChannels() if len(output) > 1 and (ties.index == ties.index[:, :1]).all():
+            return [(inputs[0][ties.index % len(inputs[0])], _ANCHOR)]
         case CopiedChannels():
             return [(output, inputs[0][ties.index % len(inputs[0])])]
         case HeadChannels():

@@ -67,6 +67,11 @@ def _gelu_tanh(x: Value) -> Value:
     return x * sigmoid(x * (x * x).times_plus(0.044715, 1.0) * math.sqrt(8 / math.pi))
 
 
+def _as_number(holds: Value, like: Value) -> Value:
+    """1 where a comparison holds, and 0 elsewhere."""
+    return holds.where(like.like(1.0), 0.0)
+
+
 # Each takes a vector and `MOST_PARAMETERS` numbers, of which it uses the first few or none.
 ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "relu": lambda x, *_: x.at_least(0.0),
@@ -85,6 +90,11 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "abs": lambda x, *_: x.apply("fabs"),
     "sign": lambda x, *_: (x > 0.0).where(1.0, (x < 0.0).where(-1.0, x)),
     "reciprocal": lambda x, *_: 1.0 / x,
+    "is_nan": lambda x, *_: _as_number(x.differs(x), x),
+    "trunc": lambda x, *_: x.apply("trunc"),
+    "floor": lambda x, *_: x.apply("floor"),
+    "ceil": lambda x, *_: x.apply("ceil"),
+    "rint": lambda x, *_: x.apply("rint"),
     "round": lambda x, scale, low, high, *_: (x / scale).at_least(low).at_most(high).apply("rint") * scale,
 }
 
@@ -93,6 +103,9 @@ PAIRWISE: dict[str, Callable[[Value, Value], Value]] = {
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / b,
+    "less": lambda a, b: _as_number(a < b, a),
+    "less_or_equal": lambda a, b: _as_number(a <= b, a),
+    "equal": lambda a, b: _as_number(a.equals(b), a),
     # A NaN on either side must stay one, and only a NaN differs from itself.
     "min": lambda a, b: b.differs(b).where(b, a.at_most(b)),
     "max": lambda a, b: b.differs(b).where(b, a.at_least(b)),

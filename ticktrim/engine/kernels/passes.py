@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numba import types
 
-from ticktrim.engine.kernels import attention, products, rows
+from ticktrim.engine.kernels import attention, choices, products, rows
 from ticktrim.engine.kernels.records import int64_at, op_at, operand_at, program_at, series_at, state_at
 from ticktrim.engine.kernels.tables import OP, Block, Kernel
 
@@ -80,6 +80,10 @@ def _run_op(program: int, scratch: int, op_address: int, row_count: int) -> None
         rows.cast(call)
     elif op.kernel == Kernel.ATTEND:
         attention.attend(call)
+    elif op.kernel == Kernel.CHOOSE:
+        choices.choose(call)
+    elif op.kernel == Kernel.LOOKUP:
+        choices.lookup(call)
     if op.epilogue_count:
         rows.epilogue(call)
 

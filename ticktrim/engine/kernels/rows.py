@@ -19,6 +19,7 @@ from ticktrim.engine.kernels.tables import (
     LANES,
     QUANTIZATIONS,
     QUANTIZED,
+    SOFTMAX_POOL_ROWS,
     VECTOR_BYTES,
     offset_of,
     whole_vectors,
@@ -31,7 +32,7 @@ _STAGES = {"normalize": ("centre", "unit_variance"), "softmax": ("exp_from_peak"
 _GATHERED_AT_ONCE = 4  # numbers in one turn of a gather's loop
 
 
-def _precisions(code: Code, is_float64: Value) -> Iterator[tuple[ir.VectorType, int]]:
+def precisions(code: Code, is_float64: Value) -> Iterator[tuple[ir.VectorType, int]]:
     """Generates a body for float32 and one for float64, each with its vector type and its bytes per number."""
     return code.cases(is_float64, [(FLOATS, 4), (DOUBLES, 8)])
 
@@ -59,7 +60,7 @@ def accumulate(code: Code, call: Call) -> None:
 
     This serves copies, arithmetic between values, pooling, depthwise convolutions and the rare float64 product.
     """
-    for kind, itemsize in _precisions(code, call.is_float64):
+    for kind, itemsize in precisions(code, call.is_float64):
         pitch = whole_vectors(call.channels * itemsize)
         for how in code.cases(call.variant, ACCUMULATIONS):
             for row in call.each_row():
@@ -85,7 +86,7 @@ def epilogue(code: Code, call: Call) -> None:
     for index in code.range(call.epilogue_count):
         entry = call.epilogue + index * EPILOGUE.itemsize
         parameters = call.program + code.field(EPILOGUE, entry, "parameters")
-        for kind, itemsize in _precisions(code, call.is_float64):
+        for kind, itemsize in precisions(code, call.is_float64):
             size = call.channels * itemsize
             for name in code.cases(code.field(EPILOGUE, entry, "function"), EPILOGUE_FUNCTIONS):
                 for stage in _STAGES.get(name, (name,)):
@@ -140,6 +141,8 @@ def cell(code: Code, call: Call) -> None:
     0. the previous state's product, like the input's a (gates, units) array with the gates in ONNX's order;
     1. the previous state, which a later row of the same call may overwrite;
     2. for "gru_after_reset" only, the product of what "gru_reset" wrote.
+
+    For "softmax_pool", the first operand is a step's values, and segment 0 its scores.
     """
     size = call.channels * 4
     for name in code.cases(call.variant, CELLS):
@@ -148,6 +151,10 @@ def cell(code: Code, call: Call) -> None:
             for at in code.range(size, VECTOR_BYTES):
                 if name == "lstm":
                     step.lstm(at)
+                elif name == "softmax_pool":
+                    step.softmax_pool(at)
+                elif name in ("rnn", "relu_rnn"):
+                    step.rnn(at, "tanh" if name == "rnn" else "relu")
                 else:
                     step.gru(at, name)
 
@@ -179,6 +186,26 @@ class _CellStep:
         memory = input_gate.times_plus(tanh(self._sum(3, at)), kept)
         code.store(memory, self._output, memory_at)
         code.store(output_gate * tanh(memory), self._output, at)
+
+    def rnn(self, at: Value, function: str) -> None:
+        self._code.store(ELEMENTWISE[function](self._sum(0, at)), self._output, at)
+
+    def softmax_pool(self, at: Value) -> None:
+        """Adds a step to Σ value × eˢᶜᵒʳᵉ / Σ eˢᶜᵒʳᵉ. It stores that, both sums, and the highest score so far.
+
+        The sums are kept divided by e to that score, so that they cannot overflow.
+        """
+        code = self._code
+        places = [whole_vectors(self._size) * row + at for row in range(SOFTMAX_POOL_ROWS)]
+        old_sum, old_total, old_peak = (code.load(FLOATS, self._previous, place) for place in places[1:])
+        score = code.load(FLOATS, self._h, at)
+        peak = score.at_least(old_peak)
+        decay = exp(old_peak - peak)
+        weight = exp(score - peak)
+        weighted_sum = weight.times_plus(code.load(FLOATS, self._x, at), decay * old_sum)
+        total = decay.times_plus(old_total, weight)
+        for value, place in zip((weighted_sum / total, weighted_sum, total, peak), places, strict=True):
+            code.store(value, self._output, place)
 
     def gru(self, at: Value, variant: str) -> None:
         """state = update × previous + (1 − update) × tanh(x₂ + recurrent).
@@ -214,7 +241,7 @@ def join(code: Code, call: Call) -> None:
 @op_kernel
 def gather(code: Code, call: Call) -> None:
     """output[c] = the number at offset first[c] in the one segment. A vector of neighbours is copied whole."""
-    for kind, itemsize in _precisions(code, call.is_float64):
+    for kind, itemsize in precisions(code, call.is_float64):
         offsets_kind = ir.VectorType(WORD, kind.count)
         in_order = Value(code, offsets_kind(list(range(0, VECTOR_BYTES, itemsize))))
         for row in call.each_row():
@@ -288,21 +315,22 @@ def _clip_to_byte(whole: Value) -> Value:
 
 
 @kernel
-def has_nonfinite(code: Code, row: Value, size: Value, is_float64: Value) -> Value:
-    """1 if the first `size` bytes hold a NaN or an infinity, else 0. It reads no byte past them."""
+def has_nonfinite(code: Code, row: Value, size: Value, is_float64: Value, allows_nan: Value) -> Value:
+    """1 if the first `size` bytes hold an infinity, or a NaN that is not allowed, else 0. It reads no further."""
     found = Variable(code.value(INT, 0))
-    for kind, _ in _precisions(code, is_float64):
+    for kind, _ in precisions(code, is_float64):
         for at in code.range(size, VECTOR_BYTES):
             x = code.load_first(size - at, row + at).convert("bitcast", kind)
-            found.set(found.get() + (x * 0.0).differs(0.0).as_bits())  # only for those two is x × 0 not 0
+            nans = (allows_nan > 0).where(0, x.differs(x).as_bits())
+            found.set(found.get() + nans + x.apply("fabs").equals(math.inf).as_bits())
     return (found.get() > 0).convert("zext", INT)
 
 
 @kernel
 def copy_numbers(code: Code, row: Value, to_float64: Value, source: Value, from_float64: Value, count: Value) -> None:
     """Fills a row from `count` numbers of either precision. It reads no byte past them: they may be the caller's."""
-    for _, target_itemsize in _precisions(code, to_float64):
-        for kind, itemsize in _precisions(code, from_float64):
+    for _, target_itemsize in precisions(code, to_float64):
+        for kind, itemsize in precisions(code, from_float64):
             size = count * itemsize
             per_step = VECTOR_BYTES // max(itemsize, target_itemsize)
             for index in code.range(count, per_step):

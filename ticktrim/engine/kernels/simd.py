@@ -88,6 +88,8 @@ class Value:
     __rshift__ = _arithmetic("ashr")
     __lt__ = _comparison("<")
     __gt__ = _comparison(">")
+    __le__ = _comparison("<=")
+    equals = _comparison("==")
     differs = _comparison("!=", with_nan=True)
 
     def where(self, chosen: Any, otherwise: Any) -> "Value":

@@ -51,7 +51,7 @@ def push(program: int, scratch: int, state: int, tick: int, is_float64: bool) ->
 
     if counters.seen < header.window:
         return Status.WARMING_UP.value
-    if rows.has_nonfinite((state + header.state_signal, header.signal_size, header.signal_is_float64)):
+    if rows.has_nonfinite((state + header.state_signal, header.signal_size, header.signal_is_float64, False)):
         return Status.OVERFLOWED.value
     return Status.ANSWERED.value
 
@@ -140,12 +140,12 @@ def _in_precision(header: Any, scratch: int, tick: int, is_float64: bool) -> int
 @inline
 def _is_allowed(header: Any, tick: int) -> bool:
     precision = header.tick_is_float64
-    return not rows.has_nonfinite((tick, header.features * (8 if precision else 4), precision))
+    return not rows.has_nonfinite((tick, header.features * (8 if precision else 4), precision, header.missing))
 
 
 @inline
 def enter(program: int, scratch: int, state: int, tick: int, is_float64: bool) -> bool:
-    """Copies the tick into the ring, if it is finite in the model's own precision."""
+    """Copies the tick into the ring, if it is finite in the model's own precision, but for missing values."""
     header = program_at(program, 0)
     counters = state_at(state, 0)
     precision = header.tick_is_float64

@@ -17,7 +17,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ticktrim.graph.layers import Function
+from ticktrim.graph.layers import COMPARISONS, Function
 
 VECTOR_BYTES = 64
 LANES = VECTOR_BYTES // 4  # float32 or int32 numbers in a vector
@@ -65,19 +65,22 @@ class Kernel(IntEnum):
     SPARSE_PRODUCT = 1  # the same, where many inputs are zero
     INT8_PRODUCT = 2
     ACCUMULATE = 3  # first, combined with each segment in turn, channel by channel
-    CELL = 4  # one step of an LSTM or GRU
+    CELL = 4  # one step of a recurrent layer, or of softmax pooling
     JOIN = 5  # the segments, side by side
     GATHER = 6  # chosen channels of one segment
     QUANTIZE = 7  # first, as uint8
     CAST = 8  # first, from float64 to float32
     ATTEND = 9  # attention, for a block of queries
+    CHOOSE = 10  # one segment or the other, channel by channel, as first says
+    LOOKUP = 11  # the row of the weights that first names
 
 
 # An op's `variant` is a position in its kernel's list.
-ACCUMULATIONS = ("add", "sub", "mul", "div", "min", "max", "weighted", "matrix")
-CELLS = ("lstm", "gru", "gru_reset", "gru_after_reset")
+ACCUMULATIONS = ("add", "sub", "mul", "div", "min", "max", *COMPARISONS, "weighted", "matrix")
+CELLS = ("lstm", "gru", "gru_reset", "gru_after_reset", "rnn", "relu_rnn", "softmax_pool")
 # A product that follows one with the same weights starts where that one ended, with what is still in the nearest cache.
 PANEL_ORDERS = ("forward", "backward")
+SOFTMAX_POOL_ROWS = 4  # in that cell's state, of which the last is the highest score so far
 QUANTIZATIONS = ("static", "dynamic")
 # An epilogue is what an op applies to its output in place, such as an activation.
 EPILOGUE_FUNCTIONS = (*get_args(Function), "round", "affine", "normalize", "softmax", "log_softmax")
@@ -93,6 +96,7 @@ PROGRAM = _record(
     "window",
     "features",
     "tick_is_float64",
+    "missing",  # whether a tick may hold NaN
     "tick_size",  # of a tick in the ring, with its padding
     "signal_is_float64",
     "signal_size",  # 0 if the program computes only the model's first layers

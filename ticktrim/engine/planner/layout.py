@@ -51,6 +51,7 @@ def make_program(network: Network, wanted: Sequence[str]) -> Program:
         window=signature.window,
         features=signature.features,
         tick_is_float64=signature.dtype == "float64",
+        missing=signature.missing,
         tick_size=derived.ticks.size,
         signal_is_float64=network.output in network.doubles,
         signal_size=signal.size if signal else 0,

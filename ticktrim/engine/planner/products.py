@@ -4,7 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ticktrim.engine.kernels.tables import ACCUMULATIONS, CELLS, GRID, QUANTIZATIONS, QUANTIZED, Kernel, whole_vectors
+from ticktrim.engine.kernels.tables import (
+    ACCUMULATIONS,
+    CELLS,
+    GRID,
+    QUANTIZATIONS,
+    QUANTIZED,
+    SOFTMAX_POOL_ROWS,
+    Kernel,
+    whole_vectors,
+)
 from ticktrim.engine.planner.series import Column, Op, SeriesSet, constant, padded
 from ticktrim.engine.planner.weights import in_groups, in_panels
 from ticktrim.graph import int8
@@ -65,7 +74,7 @@ def conv(known: SeriesSet, op: Op, layer: Conv, x: list[Column], shape: Shape, i
 
 
 def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -> list[Column]:
-    """state[t] = cell(x[t] @ W, state[t − 1] @ R, state[t − 1]), from zero at the window's start.
+    """state[t] = cell(x[t] @ W, state[t − 1] @ R, state[t − 1]), from the first state at the window's start.
 
     A state depends on where its window began, so each step is a series of its own: every tick advances all
     the windows that it lies in.
@@ -90,7 +99,8 @@ def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -
         reset = replace(cell, variant=CELLS.index("gru_reset"))
         from_reset = _Projection(known, order, layer.recurrence_bias[2:], layer.recurrence[:, 2:])
 
-    state = constant(np.zeros((1, pitch), np.uint8))
+    first_state = np.zeros((rows_per_state, units)) if layer.first_state is None else layer.first_state
+    state = constant(padded(first_state.astype(np.float32)).reshape(1, -1))
     states: list[Column] = []
     for column in x:
         if states:
@@ -101,7 +111,7 @@ def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -
             state_product = from_state.of(state, product_lag)
         else:
             lag = column.lag
-            state_product = from_state.bias  # the first state is zero
+            state_product = from_state.bias if layer.first_state is None else from_state.of(state, lag)
         operands = [from_input.of(column, column.lag), state_product, state]
         if resets_first:
             reset_state = known.column(reset, operands, taps=(0, 1))
@@ -109,6 +119,17 @@ def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -
         state = known.column(cell, operands, taps=tuple(range(len(operands) - 1)))
         states.append(state)
     return states
+
+
+def softmax_pool(known: SeriesSet, order: int, channels: int, values: list[Column], scores: list[Column]) -> Column:
+    """As with a recurrent layer, each window has a running result, and an answer waits only for its last step."""
+    empty = np.zeros((SOFTMAX_POOL_ROWS, channels), np.float32)
+    empty[-1] = np.finfo(np.float32).min
+    state = constant(padded(empty).reshape(1, -1))
+    cell = Op(Kernel.CELL, order, 1, channels, state.series.size, variant=CELLS.index("softmax_pool"))
+    for value, score in zip(values, scores, strict=True):
+        state = known.column(cell, [value, score, state], taps=(0, 1))
+    return state
 
 
 class _Projection:

@@ -17,12 +17,15 @@ from ticktrim.graph.layers import (
     Affine,
     Attention,
     Cast,
+    Choose,
     Combine,
     Concat,
     Conv,
     Crop,
+    Fill,
     Int8,
     Layer,
+    Lookup,
     Normalize,
     Opaque,
     Pool,
@@ -30,6 +33,8 @@ from ticktrim.graph.layers import (
     Recurrent,
     Select,
     Softmax,
+    SoftmaxPool,
+    Stack,
 )
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.trim import steps_needed
@@ -96,6 +101,21 @@ class Derivation:
                 return self._affine(layer)
             case Combine():
                 return self._accumulate(layer.name, layer.operation, x, self._columns[layer.inputs[1]])
+            case Choose():
+                options = [self._columns[name] for name in layer.inputs[1:]]
+                return self._step_by_step(self._new_op(layer.name, Kernel.CHOOSE), x, *options)
+            case Fill():
+                return self._fill(layer)
+            case Lookup():
+                rows = padded(layer.weight.astype(self.dtype(layer.name)))
+                return self._step_by_step(
+                    self._new_op(layer.name, Kernel.LOOKUP, weights=rows, weight_rows=len(rows)), x
+                )
+            case SoftmaxPool():
+                channels = self._network.shapes[source].channels
+                return [products.softmax_pool(self._known, self._order, channels, x, self._columns[layer.inputs[1]])]
+            case Stack():
+                return [column for name in layer.inputs for column in self._columns[name]]
             case Concat():
                 return self._concat(layer)
             case Select():
@@ -161,6 +181,12 @@ class Derivation:
             if (table != neutral).any():
                 x = self._accumulate(layer.name, how, x, [constant(step.astype(dtype)) for step in table], lags=lags)
         return x
+
+    def _fill(self, layer: Fill) -> list[Column]:
+        steps, width, channels = self._network.shapes[layer.name]
+        table = padded(np.broadcast_to(layer.table, (len(layer.table), width, channels)).astype(self.dtype(layer.name)))
+        columns = [Column(Series(self._pitch(layer.name), step.nbytes, constant=step), 0) for step in table]
+        return columns * (steps // len(columns))
 
     def _concat(self, layer: Concat) -> list[Column]:
         channels = np.array([self._network.shapes[name].channels for name in layer.inputs])

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ticktrim.graph.layers import Concat, Crop, Layer, Rearrange, Select, Shape
+from ticktrim.graph.layers import Concat, Crop, Layer, Rearrange, Select, Shape, Stack
 from ticktrim.graph.network import INPUT, is_double
 
 OTHER_WINDOW = -1
@@ -79,6 +79,33 @@ class ElementMap:
         """The value that holds the view's first number."""
         return self.names[int(self.locate(view.ravel()[:1]).source[0])]
 
+    def maker(self, view: np.ndarray) -> Layer | None:
+        """The layer that computes the view's first number, unless that lies in the window itself."""
+        name = self.first_source(view)
+        return next((layer for layer in self.layers if layer.name == name), None)
+
+    def is_double(self, view: np.ndarray) -> bool:
+        return self.first_source(view) in self.doubles
+
+    def runs_over_time(self, view: np.ndarray, axis: int) -> bool:
+        """Whether the step changes along this axis, and neither place nor channel does."""
+        _, step, place, channel = (np.diff(field, axis=axis) for field in self.locate(view))
+        own = np.delete(view, 0, axis) != OTHER_WINDOW
+        return bool(step[own].any() and not place[own].any() and not channel[own].any())
+
+    def stacked(self, view: np.ndarray, axis: int) -> np.ndarray:
+        """The same numbers in one value whose steps lie along this axis, from whichever steps of whichever values."""
+        positions = np.moveaxis(np.arange(view.size).reshape(view.shape), axis, 0).reshape(view.shape[axis], -1)
+        within_step = self.order(view.ravel()[positions[0]])
+        if len(within_step) > 1:
+            raise Unsupported("it mixes time with another axis")
+        order = positions[:, within_step[0]]
+        grid = view.ravel()[order]
+        source, step, place, channel = (np.diff(field, axis=0) for field in self.locate(grid))
+        follows = ((source == 0) & (step == 1) & (place == 0) & (channel == 0)).all(axis=(1, 2))
+        parts = tuple(self.value(run) for run in np.split(grid, np.flatnonzero(~follows) + 1))
+        return self.view(parts[0] if len(parts) == 1 else self.add(Stack, parts), order, view.shape)
+
     def view(self, name: str, order: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """A view of `shape` that holds the value's numbers at the flat positions `order`."""
         view = np.full(math.prod(shape), OTHER_WINDOW)
@@ -135,6 +162,11 @@ class ElementMap:
         whole = self.ids(self.first_source(ids))
         if ids.size == whole.size and np.array_equal(np.sort(ids), whole.ravel()):
             return own[np.argsort(ids)].reshape(whole.shape)
+
+        # An outer product repeats each number a few times. With the copies across the width, its channels stay apart.
+        repeats = ids.size // whole.size
+        if whole.shape[1] == 1 and 1 < repeats < whole.shape[2] and np.array_equal(np.sort(ids), whole.repeat(repeats)):
+            return own[np.argsort(ids, kind="stable")].reshape(len(whole), -1, repeats).swapaxes(1, 2)
 
         # Next: each number keeps its step, place and channel within the value that it comes from.
         by_source = own[self._order_by_source(ids)]

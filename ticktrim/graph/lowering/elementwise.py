@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ticktrim.graph.emit import OPERATORS
-from ticktrim.graph.layers import Activation, Affine, Cast, Combine, Function, Layer, Normalize, Softmax
+from ticktrim.graph.layers import Activation, Affine, Cast, Combine, Fill, Function, Layer, Normalize, Softmax
 from ticktrim.graph.lowering.element_map import Unsupported
 from ticktrim.graph.lowering.node_context import NodeContext, Rule
 
@@ -43,25 +43,41 @@ def affine(context: NodeContext, view: np.ndarray, scale: Any = 1, shift: Any = 
     view, *tables = np.broadcast_arrays(view, scale, shift)
     if np.all(np.equal(scale, 1)) and not np.any(shift):
         return view
+    return _with_tables(context, view, Affine, tables)
+
+
+def fill(context: NodeContext, like: np.ndarray, constant: Any) -> np.ndarray:
+    """The view of a constant that is laid out, and has its precision, like this view."""
+    like, table = np.broadcast_arrays(like, constant)
+    return _with_tables(context, like, Fill, [table])
+
+
+def _with_tables(context: NodeContext, view: np.ndarray, kind: type[Layer], tables: list[np.ndarray]) -> np.ndarray:
+    """Adds a layer with constants for each number. The tables have the view's shape."""
     order = context.elements.order(view)
     source = context.elements.value(view.ravel()[order])
-    both = np.stack([table.ravel()[order] for table in tables])
+    stacked = np.stack([table.ravel()[order] for table in tables])
     for axis in (1, 2):  # tables that are the same at every step, or across the width, keep one copy
-        if (both == both.take([0], axis)).all():
-            both = both.take([0], axis)
-    both = both.astype(np.float64 if source in context.elements.doubles else np.float32)
-    return context.elements.view(context.elements.add(Affine, (source,), *both), order, view.shape)
+        if (stacked == stacked.take([0], axis)).all():
+            stacked = stacked.take([0], axis)
+    stacked = stacked.astype(np.float64 if source in context.elements.doubles else np.float32)
+    return context.elements.view(context.elements.add(kind, (source,), *stacked), order, view.shape)
 
 
 def combine(context: NodeContext, operation: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    views = np.broadcast_arrays(left, right)
+    return between(context, Combine, [left, right], operation)
+
+
+def between(context: NodeContext, kind: type[Layer], operands: list[np.ndarray], *fields: Any) -> np.ndarray:
+    """Adds a layer that reads one number of each operand for each that it writes."""
+    views = np.broadcast_arrays(*operands)
     order = context.elements.order(*views)
     grids = [view.ravel()[order] for view in views]
     repeats = [bool((grid == grid[0]).all()) for grid in grids]
     if not all(repeats):  # an operand that is the same at every step is passed as a single step
         grids = [grid[:1] if repeated else grid for grid, repeated in zip(grids, repeats, strict=True)]
     inputs = tuple(map(context.value, grids))
-    return context.elements.view(context.elements.add(Combine, inputs, operation), order, views[0].shape)
+    return context.elements.view(context.elements.add(kind, inputs, *fields), order, views[0].shape)
 
 
 def over_channels(context: NodeContext, view: np.ndarray, size: int, kind: type[Layer], *fields: Any) -> np.ndarray:
@@ -88,6 +104,12 @@ def _with_constant(
     context: NodeContext, operation: str, view: np.ndarray, constant: np.ndarray, first: bool
 ) -> np.ndarray:
     """`first` says that the constant is the left operand."""
+    # An Affine divides by multiplying, and merges with the one before. Either could move a number across a threshold.
+    if context.node.output[0] in context.lowering.before_thresholds:
+        after_affine = isinstance(context.elements.maker(view), Affine)
+        if operation == "div" or (operation == "mul" and after_affine):
+            operands = [view, fill(context, view, constant)]
+            return between(context, Combine, operands[::-1] if first else operands, operation)
     match operation:
         case "add":
             return affine(context, view, shift=constant)
@@ -102,7 +124,7 @@ def _with_constant(
                 return affine(context, view, scale=1 / constant)
     # What is left is min and max.
     if (constant != constant.flat[0]).any():
-        return combine(context, operation, view, affine(context, view, 0, constant))
+        return combine(context, operation, view, fill(context, view, constant))
     if operation == "max":
         return _clip(context, view, low=constant.flat[0], high=None)
     return _clip(context, view, low=None, high=constant.flat[0])
@@ -161,7 +183,12 @@ def cast(context: NodeContext) -> np.ndarray:
     after = context.dtype
     if before != after and (before, after) != (np.float64, np.float32):
         raise Unsupported(f"it turns {before} into {after}")
-    return context.view() if before == after else _per_number(context, context.view(), Cast)
+    return context.view() if before == after else narrowed(context, context.view())
+
+
+def narrowed(context: NodeContext, view: np.ndarray) -> np.ndarray:
+    """The view as float32."""
+    return _per_number(context, view, Cast) if context.elements.is_double(view) else view
 
 
 def batch_normalization(context: NodeContext) -> np.ndarray:
@@ -219,7 +246,6 @@ def _gated(gate: Rule) -> Rule:
 RULES: dict[str, Rule] = {
     **{operator: _plain(function) for function, operator in OPERATORS.items()},
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Min", "Max", "Sum", "Mean"), arithmetic),
-    **dict.fromkeys(("Cast", "CastLike"), cast),
     **dict.fromkeys(("Softmax", "LogSoftmax"), softmax),
     "BatchNormalization": batch_normalization,
     "Clip": lambda context: _clip(context, context.view(), context.setting("min", 1), context.setting("max", 2)),

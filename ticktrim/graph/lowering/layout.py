@@ -1,5 +1,6 @@
 """Rules for operators that only move numbers. They run on the ids, and make no layer."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnx
 
 from ticktrim.graph.builder import Builder
 from ticktrim.graph.layers import Conv, Span
+from ticktrim.graph.lowering import elementwise
 from ticktrim.graph.lowering.element_map import Unsupported
 from ticktrim.graph.lowering.node_context import NodeContext, Result, Rule
 from ticktrim.graph.lowering.sliding import SlidingAxes, changes_along
@@ -17,12 +19,13 @@ _MOVING = (
     "Transpose", "Slice", "Split", "Gather", "GatherElements", "GatherND", "Expand", "Tile", "ReverseSequence",
     "DepthToSpace", "SpaceToDepth",
 )  # fmt: skip
+_LEAST_LOOP_STEPS = 5  # fewer results side by side are likelier to be an ensemble's members
 
 
 def move(context: NodeContext) -> list[Result]:
     partial = context.partial()
     if not context.varies(0):
-        raise Unsupported("it looks up a table")
+        raise Unsupported("it picks from a constant by computed positions")
     if partial is None and context.node.input[0] not in context.lowering.views:
         return []  # it joins the opaque layer before it
     view = context.view() if partial is None else partial.view
@@ -36,14 +39,34 @@ def concat(context: NodeContext) -> Result:
     axis = context.attributes["axis"] % len(context.shape)
     joined = np.concatenate([context.view(position) for position in varying], axis)
     if joined.shape == context.shape:
-        return joined
+        return _joined(context, [context.view(position) for position in varying], axis)
     fixed = [position for position in range(len(context.node.input)) if position not in varying]
     if any(context.constant(each).any() or varying[0] < each < varying[-1] for each in fixed):
-        raise Unsupported("it joins constants to computed values")
+        return _joined(context, [_part(context, each, joined, axis) for each in range(len(context.node.input))], axis)
     pads = np.zeros((2, joined.ndim), int)  # before and after, for each axis
     pads[0, axis] = sum(context.example(position).shape[axis] for position in range(varying[0]))
     pads[1, axis] = context.shape[axis] - joined.shape[axis] - pads[0, axis]
     return _zero_padded(context, joined, pads)
+
+
+def _part(context: NodeContext, position: int, computed: np.ndarray, axis: int) -> np.ndarray:
+    """The view of one input of a Concat. A constant is laid out like as many of the computed numbers."""
+    if context.varies(position):
+        return context.view(position)
+    constant = context.constant(position)
+    return elementwise.fill(context, computed.take(range(constant.shape[axis]), axis, mode="wrap"), constant)
+
+
+def _joined(context: NodeContext, parts: list[np.ndarray], axis: int) -> np.ndarray:
+    """Parts that are joined along time become one value. So do the results of a loop over the window's steps."""
+    elements = context.elements
+    joined = np.concatenate(parts, axis)
+    is_loop = len(parts) == joined.shape[axis] and len(parts) in {shape.steps for shape in elements.shapes.values()}
+    is_loop = is_loop and len(parts) >= _LEAST_LOOP_STEPS and joined.size > len(parts)
+    if is_loop or any(elements.runs_over_time(part, axis) for part in parts):
+        with suppress(Unsupported):
+            return elements.stacked(joined, axis)
+    return joined
 
 
 def scatter(context: NodeContext) -> list[Result]:
@@ -54,13 +77,19 @@ def scatter(context: NodeContext) -> list[Result]:
 
 def pad(context: NodeContext) -> Result:
     view = context.view()
-    if context.attributes.get("mode", "constant") != "constant" or np.any(context.setting("value", 2, 0)):
-        raise Unsupported("it pads with something other than zeros")
+    mode = context.attributes.get("mode", "constant")
+    if mode == "constant" and np.any(context.setting("value", 2, 0)):
+        raise Unsupported("it pads with a constant other than zero")
     pads = np.zeros((2, view.ndim), int)  # before and after, for each axis
     pads[:, context.constant(3, np.arange(view.ndim))] = np.reshape(context.setting("pads", 1), (2, -1))
     cuts = np.maximum(-pads, 0)  # negative padding crops
     view = view[tuple(map(slice, cuts[0], view.shape - cuts[1]))]
-    return _zero_padded(context, view, pads + cuts) if pads.max() > 0 else view
+    pads += cuts
+    if mode == "constant":
+        return _zero_padded(context, view, pads) if pads.any() else view
+    padded = np.pad(view, pads.T, mode)  # numpy's names for edge, reflect and wrap are ONNX's
+    in_time = [axis for axis in range(view.ndim) if pads[:, axis].any() and context.elements.runs_over_time(view, axis)]
+    return context.elements.stacked(padded, in_time[0]) if in_time else padded
 
 
 def _zero_padded(context: NodeContext, view: np.ndarray, pads: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from string import digits
 
-from ticktrim.graph.layers import Activation, Combine, Conv, Layer, Recurrent
+from ticktrim.graph.layers import Activation, Combine, Conv, Layer, Recurrent, SoftmaxPool
 from ticktrim.graph.network import INPUT, Network
 
 _STEMS = ("conv", "pad", "sum")  # the labels that rules give. Any other is a whole name, from an emitted model
@@ -46,6 +46,8 @@ def _stem(layer: Layer, network: Network) -> str:
             return "conv" if slides else "dense"
         case Recurrent():
             return layer.cell
+        case SoftmaxPool():
+            return "softmax_pool"
         case Activation():
             return layer.function
         case Combine():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from ticktrim.graph.builder import PRODUCER
 from ticktrim.graph.lowering import opaque
 from ticktrim.graph.lowering.element_map import ElementMap, Unsupported
 from ticktrim.graph.trace import Trace, attributes
+
+_THRESHOLDS = ("Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round")
+_PRODUCTS = ("Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN")  # no two engines round these alike
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,17 @@ class Lowering:
     views: dict[str, np.ndarray]  # by ONNX name; a value that no rule made is missing until one reads it
     partials: dict[str, Partial] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # why no rule made a value
+
+    @cached_property
+    def before_thresholds(self) -> set[str]:
+        """The values that lead to a comparison or a rounding, with no product between. Their last digit matters."""
+        names: set[str] = set()
+        for node in reversed(self.trace.nodes):
+            truncates = node.op_type == "Cast" and self.trace.values[node.output[0]].dtype.kind != "f"
+            passes_on = node.op_type not in _PRODUCTS and not names.isdisjoint(node.output)
+            if node.op_type in _THRESHOLDS or truncates or passes_on:
+                names.update(node.input)
+        return names
 
     def view(self, name: str, channel_axis: int | None = None) -> np.ndarray:
         """The view of an ONNX value. One that no rule made becomes an opaque layer, which `channel_axis` lays out."""

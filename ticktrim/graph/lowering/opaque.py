@@ -100,17 +100,42 @@ def enclosing(
 ) -> np.ndarray:
     """A view of `target`, computed from the nearest `views` by the model's own nodes."""
     value = trace.values[target]
-    if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or not value.size:
-        raise Unsupported("it reads a value that is not an array of floats")
-    graph, boundary = _subgraph(trace, target, views)
-    wrapper = _Wrapper(elements, opsets(trace))
-    causes = [reasons[name] for node in graph.node for name in node.output if name in reasons]
-    outer = {name: wrapper.fetch(views[name]) for name in boundary}
-    perm, shape = _guess_layout(elements, value.shape, [views[name] for name in boundary], channel_axis)
-    wrapper.include(graph, outer)
-    reason = "; ".join(dict.fromkeys(causes)) or "a product of two computed values that is not attention"
+    wrapper, read, reason = _wrapped(elements, trace, [target], views, reasons)
+    perm, shape = _guess_layout(elements, value.shape, read, channel_axis)
     name = wrapper.finish(wrapper.transpose(_INNER + target, perm), shape, value.dtype, reason)
     return elements.ids(name).reshape(np.take(value.shape, perm)).transpose(np.argsort(perm))
+
+
+def enclosing_all(
+    elements: ElementMap, trace: Trace, targets: list[str], views: Mapping[str, np.ndarray], reasons: Mapping[str, str]
+) -> dict[str, np.ndarray]:
+    """Views of several outputs of one node, which lie end to end in one layer, so that the node runs once."""
+    wrapper, _, reason = _wrapped(elements, trace, targets, views, reasons)
+    values = [trace.values[name] for name in targets]
+    if len({value.dtype for value in values}) > 1:
+        raise Unsupported("its outputs differ in precision")
+    channels = math.gcd(*(value.shape[-1] if value.ndim else 1 for value in values))
+    flat = [wrapper.reshape(_INNER + name, (1, value.size)) for name, value in zip(targets, values, strict=True)]
+    ends = np.cumsum([value.size for value in values])
+    shape = Shape(int(ends[-1]) // channels, 1, channels)
+    name = wrapper.finish(wrapper.out.node("Concat", *flat, axis=1), shape, values[0].dtype, reason)
+    parts = np.split(elements.ids(name).ravel(), ends[:-1])
+    return {target: ids.reshape(value.shape) for target, value, ids in zip(targets, values, parts, strict=True)}
+
+
+def _wrapped(
+    elements: ElementMap, trace: Trace, targets: list[str], views: Mapping[str, np.ndarray], reasons: Mapping[str, str]
+) -> tuple[_Wrapper, list[np.ndarray], str]:
+    """A wrapper around the nodes that compute the targets, the views that those read, and why they have no rule."""
+    for value in (trace.values[name] for name in targets):
+        if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or not value.size:
+            raise Unsupported("it reads a value that is not an array of floats")
+    graph, boundary = _subgraph(trace, targets, views)
+    wrapper = _Wrapper(elements, opsets(trace))
+    causes = [reasons[name] for node in graph.node for name in node.output if name in reasons]
+    wrapper.include(graph, {name: wrapper.fetch(views[name]) for name in boundary})
+    reason = "; ".join(dict.fromkeys(causes)) or "a product of two computed values that is not attention"
+    return wrapper, [views[name] for name in boundary], reason
 
 
 def whole_model(signature: Signature, trace: Trace, reason: str) -> list[Layer]:
@@ -160,13 +185,13 @@ def opsets(trace: Trace) -> dict[str, int]:
     return {opset.domain.removesuffix("ai.onnx"): opset.version for opset in trace.model.opset_import}
 
 
-def _subgraph(trace: Trace, target: str, views: Mapping[str, np.ndarray]) -> tuple[onnx.GraphProto, list[str]]:
-    """The nodes and constants between the views and the target, and the views that they read."""
+def _subgraph(trace: Trace, targets: list[str], views: Mapping[str, np.ndarray]) -> tuple[onnx.GraphProto, list[str]]:
+    """The nodes and constants between the views and the targets, and the views that they read."""
     graph = onnx.GraphProto()
     boundary = []
     nodes = []
-    wanted = {target}
-    seen = {target}
+    wanted = set(targets)
+    seen = set(targets)
     for node in reversed(trace.model.graph.node):
         if wanted.isdisjoint(node.output):
             continue

@@ -1,4 +1,4 @@
-"""Rules for LSTM and GRU, and for the Loop that tf2onnx leaves where it does not recognise one."""
+"""Rules for LSTM, GRU and RNN, and for the Loop that tf2onnx leaves where it does not recognise one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,13 +9,18 @@ import numpy as np
 from onnx import numpy_helper
 
 from ticktrim.graph.execute import run_layer
-from ticktrim.graph.layers import Int8, Recurrent
+from ticktrim.graph.layers import Cell, Int8, Recurrent
 from ticktrim.graph.lowering.element_map import OTHER_WINDOW, Unsupported
 from ticktrim.graph.lowering.node_context import NodeContext, Result, Rule
 from ticktrim.graph.network import INPUT
 from ticktrim.graph.trace import reads
 
-_ACTIVATIONS = {"lstm": ["sigmoid", "tanh", "tanh"], "gru": ["sigmoid", "tanh"]}
+_ACTIVATIONS: dict[Cell, list[str]] = {
+    "lstm": ["sigmoid", "tanh", "tanh"],
+    "gru": ["sigmoid", "tanh"],
+    "rnn": ["tanh"],
+    "relu_rnn": ["relu"],
+}
 _GATES_FROM_KERAS = {"lstm": [0, 3, 1, 2], "gru": [0, 1, 2]}  # Keras's LSTM has input, forget, cell, output
 
 # Positions among the inputs of ONNX's LSTM and GRU.
@@ -30,14 +35,17 @@ def recur(
     context: NodeContext, weight: np.ndarray, recurrence: np.ndarray, int8: Int8 | None = None
 ) -> list[Result | None]:
     """Every step's output and the final one. Both matrices are (directions, inputs, gates × units)."""
-    kind = "gru" if context.operator == "GRU" else "lstm"
     directions, units, _ = recurrence.shape
+    kind = _kind(context, directions)
     view = context.view(0, channel_axis=-1)
     steps, batch, _ = view.shape
-    _check_plain(context, kind, directions, steps)
+    _check_plain(context, steps)
     own = np.flatnonzero(view[0, :, 0] != OTHER_WINDOW)
     if len(own) > 1:
         raise Unsupported("it runs over several sequences of one window")
+    zeros = np.zeros((directions, batch, units), np.float32)
+    positions = (_FIRST_STATE, _FIRST_CELL) if kind == "lstm" else (_FIRST_STATE,)
+    first_states = np.stack([context.constant(position, zeros)[:, own[0]] for position in positions], axis=1)
     flipped, source = _in_time_order(context, view[:, own])
     biases = context.constant(_BIAS, np.zeros((directions, 2 * weight.shape[2]), np.float32))
     outputs = np.full((steps, directions, batch, units), OTHER_WINDOW)
@@ -56,6 +64,7 @@ def recur(
             reverse=backward != flipped,
             linear_before_reset=bool(context.attributes.get("linear_before_reset")),
             int8=int8,
+            first_state=first_states[direction] if first_states[direction].any() else None,
         )
         ids = context.elements.ids(context.label(name))
         outputs[:, direction, own] = ids[::-1] if flipped else ids
@@ -143,18 +152,25 @@ def _in_time_order(context: NodeContext, view: np.ndarray) -> tuple[bool, str]:
     return flipped, context.value(view[::-1] if flipped else view)
 
 
-def _check_plain(context: NodeContext, kind: str, directions: int, steps: int) -> None:
+def _kind(context: NodeContext, directions: int) -> Cell:
     activations = [name.decode().lower() for name in context.attributes.get("activations", [])]
-    if activations not in ([], _ACTIVATIONS[kind] * directions):
-        raise Unsupported(f"its activations are {', '.join(activations)}")
+    for kind, usual in _ACTIVATIONS.items():
+        is_this_operator = context.operator.lower().endswith(kind.removeprefix("relu_"))
+        if is_this_operator and activations in ([], usual * directions):
+            return kind
+    raise Unsupported(f"its activations are {', '.join(activations)}")
+
+
+def _check_plain(context: NodeContext, steps: int) -> None:
     for setting in ("clip", "input_forget", "layout"):
         if context.attributes.get(setting):
             raise Unsupported(f"it sets {setting}")
     if np.any(context.constant(_LENGTHS, steps) != steps):
         raise Unsupported("it stops before the last step")
-    for position in (_FIRST_STATE, _FIRST_CELL, _PEEPHOLES):
-        if context.has(position) and (context.varies(position) or context.constant(position).any()):
-            raise Unsupported("it has peepholes or starts from a state other than zero")
+    if any(context.has(position) and context.varies(position) for position in (_FIRST_STATE, _FIRST_CELL)):
+        raise Unsupported("it starts from a state that the model computes")
+    if np.any(context.constant(_PEEPHOLES, 0)):
+        raise Unsupported("it has peepholes")
 
 
-RULES: dict[str, Rule] = {"GRU": cell, "LSTM": cell, "Loop": loop}
+RULES: dict[str, Rule] = {"GRU": cell, "LSTM": cell, "RNN": cell, "Loop": loop}

@@ -136,12 +136,12 @@ def reduce(context: NodeContext) -> np.ndarray:
         view = elementwise.combine(context, "mul", view, view)
     count = math.prod(view.shape[axis] for axis in axes)
     rows = np.moveaxis(view, axes, range(-len(axes), 0)).reshape(-1, count)
-    result = _reduce_rows(context, rows, _REDUCTIONS[context.operator])
+    result = reduce_rows(context, rows, _REDUCTIONS[context.operator]).reshape(context.shape)
     return elementwise.activate(context, result, "sqrt") if context.operator == "ReduceL2" else result
 
 
-def _reduce_rows(context: NodeContext, rows: np.ndarray, reduction: str) -> np.ndarray:
-    """Over all steps or the whole width, a `Pool`. Over anything else, a sum is a product with ones."""
+def reduce_rows(context: NodeContext, rows: np.ndarray, reduction: str) -> np.ndarray:
+    """One number for each row: by a `Pool` over all steps or the whole width, and otherwise by a product."""
     elements = context.elements
     count = rows.shape[1]
     kind = "max" if reduction == "max" else "mean"
@@ -150,14 +150,14 @@ def _reduce_rows(context: NodeContext, rows: np.ndarray, reduction: str) -> np.n
     time_taps, width_taps = (row.shape[axis] if (row == row.take([0], axis)).all() else 1 for axis in (0, 1))
     if time_taps * width_taps == count:
         name = elements.add(Pool, (elements.value(rows.ravel()[order]),), kind, Span(time_taps), Span(width_taps))
-        result = elements.view(name, row[::time_taps, ::width_taps], context.shape)
+        result = elements.view(name, row[::time_taps, ::width_taps], (len(rows),))
         return elementwise.affine(context, result, scale=count) if reduction == "sum" else result
     if reduction == "max":  # with the channels laid across the width, their maximum is a Pool too
         order = elements.row_order(rows)
         name = elements.add(Pool, (elements.value(rows[order].swapaxes(1, 2)),), kind, Span(), Span(count))
-        return elements.view(name, order, context.shape)
+        return elements.view(name, order, (len(rows),))
     weight = np.full((count, 1), 1 if reduction == "sum" else 1 / count, context.example(0).dtype)
-    return dense.product(context, rows, weight, stem="sum").reshape(context.shape)
+    return dense.product(context, rows, weight, stem="sum").ravel()
 
 
 def _spans(context: NodeContext, view: np.ndarray, kernel: tuple[int, ...]) -> dict[int, Span]:

@@ -31,6 +31,7 @@ Data = Location | Sequence[Location] | np.ndarray | Ticks | Reader
 
 _TIMING_ROWS = 4096
 _EXPORT_WINDOWS = 256  # on which a torch module is compared with its export
+_CHECKED_WINDOWS = 24  # on which lowering and the step are compared with onnxruntime
 _MIN_WINDOWS = 50  # in each part: a fidelity over fewer says nothing about the next ticks
 # The dense signal counts as constant where its standard deviation is below this fraction of its size.
 _MIN_VARIATION = 1e-4
@@ -118,10 +119,14 @@ def load_dataset(model: "Location | torch.nn.Module", data: Data, options: Model
     meaning = _completed_meaning(signature, ticks)
     if meaning != signature.meaning:
         onnx = with_meaning(onnx, meaning)
-    network = lower(onnx)
+    splits = split(ticks, signature.window)
+    calibration = splits.train.where(evenly(len(splits.train), _CHECKED_WINDOWS)).take(slice(None))
+    network = lower(onnx, calibration)
+    dense = Model(onnx, name, network)
+    network = replace(network, step_fault=dense.step_fault)
     may_expect_features = ticks.is_book and not signature.meaning.inputs
     min_variation = _MIN_VARIATION_ON_RAW_BOOK if may_expect_features else _MIN_VARIATION
-    return Dataset(network, Model(onnx, name, network), ticks, split(ticks, signature.window), min_variation)
+    return Dataset(network, dense, ticks, splits, min_variation)
 
 
 def _exported(model: "torch.nn.Module", options: ModelOptions, ticks: Ticks) -> bytes:

@@ -129,10 +129,9 @@ class Servers(ExitStack):
     def ticktrim(self, model: Path, messages: list[bytes], transport: str = "auto") -> Contender:
         folder, port = self._folder(), free_port()
         command = [sys.executable, "-m", "ticktrim", "serve", model, "--listen", f"127.0.0.1:{port}"]
-        command += ["--transport", transport]
         # The model under test must be the same from the first tick to the last.
         command += ["--metrics", "127.0.0.1:0", *(["--reprune", "off", "--state", folder] if model.is_dir() else [])]
-        pid = self._start(command, folder, port, {}, model.stem)
+        pid = self._start(command, folder, port, {"TICKTRIM_TRANSPORT": transport}, model.stem)
         calls = Calls(f"127.0.0.1:{port}", codec.STREAM, messages)
         return Contender(calls, _signal, pid)
 

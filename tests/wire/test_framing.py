@@ -26,6 +26,9 @@ def read_all(data, cuts, encoding="identity"):
     for start, stop in itertools.pairwise([0, *sorted(cuts), None]):
         inbox += data[start:stop]
         try:
+            if start % 2 and (alone := reader.take_if_alone()) is not None:
+                assert not inbox
+                messages.append(alone)
             messages += iter(reader.take, None)
         except StatusError as error:
             return messages, error.status
@@ -64,6 +67,14 @@ def test_the_limit_holds_before_a_message_has_come_and_after_it_is_decompressed(
     assert read_all(framed(bytes(LIMIT + 1))[:5], []) == ([], StatusCode.RESOURCE_EXHAUSTED)
     assert read_all(prefixed(1, gzip.compress(bytes(LIMIT))), [], "gzip") == ([bytes(LIMIT)], None)
     assert read_all(prefixed(1, gzip.compress(bytes(LIMIT + 1))), [], "gzip") == ([], StatusCode.RESOURCE_EXHAUSTED)
+
+
+@given(st.binary(max_size=LIMIT))
+def test_a_message_is_alone_only_if_it_is_whole_plain_and_all_there_is(body):
+    assert MessageReader(bytearray(framed(body)), LIMIT).take_if_alone() == body
+    assert MessageReader(bytearray(framed(body)), len(body) - 1).take_if_alone() is None
+    for data in (framed(body)[:-1], framed(body) + b"\0", prefixed(1, body)):
+        assert MessageReader(bytearray(data), LIMIT).take_if_alone() is None
 
 
 def test_an_unknown_encoding_matters_only_to_a_compressed_message():

@@ -56,6 +56,17 @@ class MessageReader:
         self.taken += end
         return self._decompressed(message, compressed) if compressed else message
 
+    def take_if_alone(self) -> bytes | None:
+        """The one plain message that the inbox holds. None if it holds anything else."""
+        inbox = self._inbox
+        length = len(inbox) - _PREFIX_BYTES
+        if not (0 <= length <= self._limit_bytes and _unpack_prefix(inbox) == (False, length)):
+            return None
+        message = bytes(inbox)[_PREFIX_BYTES:]
+        inbox.clear()
+        self.taken += _PREFIX_BYTES + length
+        return message
+
     def _decompressed(self, message: bytes, flag: int) -> bytes:
         if flag != 1 or self._encoding == "identity":
             raise StatusError(StatusCode.INTERNAL, f"a message's compressed flag is {flag}: send 0, or 1 and gzip")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ticktrim.wire import nghttp2
-from ticktrim.wire.nghttp2 import DATA_FLAG_EOF, FLAG_END_STREAM, FLAG_NONE, FRAME_HEADERS, ffi
+from ticktrim.wire.nghttp2 import DATA_FLAG_EOF, FLAG_END_STREAM, FLAG_NONE, FRAME_DATA, FRAME_HEADERS, ffi
 
 Headers = Mapping[str, str]
 
@@ -202,10 +202,11 @@ class Http2Session:
         return 0
 
     def _on_frame(self, _session: int, frame: Any, _user: int) -> int:
-        # Other kinds of frame are the library's business.
-        if frame.type <= FRAME_HEADERS and (stream := self.streams.get(frame.stream_id)):
-            if frame.flags & FLAG_END_STREAM:
-                stream.peer_ended = True
+        # Plain DATA has been noted already, and other kinds of frame are the library's business.
+        kind = frame.type
+        ends = frame.flags & FLAG_END_STREAM
+        if (kind == FRAME_HEADERS or (ends and kind == FRAME_DATA)) and (stream := self.streams.get(frame.stream_id)):
+            stream.peer_ended = bool(ends)
             self.changed[stream] = None
         return 0
 
@@ -227,10 +228,10 @@ class Http2Session:
         outbox = stream.outbox
         length = len(outbox)
         if length > room:
-            ffi.memmove(target, outbox, room)
+            _buffer(target, room)[:] = outbox[:room]
             del outbox[:room]
             return room
-        ffi.memmove(target, outbox, length)
+        _buffer(target, length)[:] = outbox
         outbox.clear()
         flags[0] = DATA_FLAG_EOF  # of this piece of data: the stream ends only if `send` said so
         stream.sending = False

@@ -56,6 +56,7 @@ int nghttp2_submit_goaway(void *, uint8_t, int32_t, uint32_t, void *, size_t);
 const char *nghttp2_strerror(int);
 """
 
+FRAME_DATA = 0
 FRAME_HEADERS = 1
 FLAG_NONE = 0
 FLAG_END_STREAM = 1  # of DATA and HEADERS frames; the same bit marks other frames as acknowledgements

@@ -29,7 +29,9 @@ def test_a_light_neighbour_that_wakes_often_is_left_the_core_too():
     assert polled_share(*new_watch(), range(60_000), queued_share=0.03, preemptions_per_ms=1) < 0.005
 
 
-def test_one_disturbance_costs_one_short_pause():
+def test_a_passing_process_costs_no_pause_and_one_that_lingers_a_short_one():
     watch, crowding = new_watch()
-    polled_share(watch, crowding, range(20), queued_share=0.9)
-    assert 0.94 < polled_share(watch, crowding, range(20, 1020)) < 1
+    polled_share(watch, crowding, range(30), queued_share=0.9)
+    assert polled_share(watch, crowding, range(30, 1000)) == 1
+    polled_share(watch, crowding, range(1000, 1060), queued_share=0.9)
+    assert 0.94 < polled_share(watch, crowding, range(1060, 2060)) < 1

@@ -13,6 +13,7 @@ from time import perf_counter_ns, time_ns
 
 SO_TIMESTAMPNS = 35  # Python does not name it
 READ_BYTES = 16 * 1024  # parsing this much of a flood of small messages holds others up for about 0.1 ms
+_CLOSE_ENOUGH_NS = 10_000  # a poll this recent dates the bytes, which saves asking for their stamp
 _TIMESPEC = struct.Struct("ll")
 _STAMP_BYTES = socket.CMSG_SPACE(_TIMESPEC.size)
 _COUNT = struct.Struct("i")
@@ -38,7 +39,11 @@ class TimedReader:
         if polled_ns > earliest_ns and not self.behind:
             earliest_ns = polled_ns
         now_ns = perf_counter_ns()
-        received, stamps, _, _ = self._socket.recvmsg(READ_BYTES, _STAMP_BYTES)
+        if now_ns - earliest_ns < _CLOSE_ENOUGH_NS:
+            received = self._socket.recv(READ_BYTES)
+            stamps = None
+        else:
+            received, stamps, _, _ = self._socket.recvmsg(READ_BYTES, _STAMP_BYTES)
         self.behind = len(received) == READ_BYTES
         if stamps:
             seconds, nanoseconds = _TIMESPEC.unpack(stamps[0][2])
@@ -70,9 +75,9 @@ class Arrivals:
         self._reads: deque[tuple[int, int, Span]] = deque()  # the offsets that each began and ended at
         self._received = 0
 
-    def note(self, received: int, span: Span) -> None:
-        """A read in `span` has brought the stream to `received` bytes in all."""
-        start = self._received
+    def note(self, taken: int, received: int, span: Span) -> None:
+        """A read in `span` has brought the stream to `received` bytes in all. The first `taken` need no time."""
+        start = max(self._received, taken)
         if received > start:
             if len(self._reads) == _MOST_SPANS:
                 start, _, (earliest_ns, _, _) = self._reads.pop()

@@ -22,6 +22,7 @@ from ticktrim.wire.framing import CONTENT_TYPE, ENCODINGS, MessageReader, Status
 from ticktrim.wire.http2 import Http2Session, Http2Stream
 
 TURN_NS = 50_000  # a call answers waiting messages for this long, and their replies leave in one write
+LONGEST_TURN_NS = 400_000  # the only stream takes longer turns while it stays behind, which saves writes
 # Ticks that flow control holds back at the client wait unseen. So a few streams that fall behind get a wider window.
 WIDE_WINDOW_BYTES = 4 * MB
 MOST_WIDE_WINDOWS = 16
@@ -70,20 +71,26 @@ class Call:
         self._unfinished_reply: Generator[Any, None, bytes] | None = None
         self._deadline_ns: int | None = None
         self._waiting = False  # for a turn that has been arranged
+        self._caught_up = False  # a stream with nothing to read, answer or send
+        self._turn_ns = TURN_NS
         self._responded = False
         self._wide = False
         self._ended = False
 
     def on_change(self, span: Span) -> None:
         """Its stream has received something in `span`, or has sent all that it held."""
-        if self._ended:
+        if self._caught_up and (message := self._reader.take_if_alone()) is not None:
+            earliest_ns, latest_ns, stamped = span
+            self._take_turn(message, latest_ns if stamped else earliest_ns)
+        elif self._ended:
             self._stream.inbox.clear()
-            return
-        self._arrivals.note(self._reader.taken + len(self._stream.inbox), span)
-        if self._answer is None:
-            self._begin(span)
-        if not self._waiting:
-            self._take_turn()
+        else:
+            taken = self._reader.taken
+            self._arrivals.note(taken, taken + len(self._stream.inbox), span)
+            if self._answer is None:
+                self._begin(span)
+            if not self._waiting:
+                self._take_turn()
 
     def end(self, status: StatusCode, details: str = "") -> None:
         """The replies so far leave first."""
@@ -95,6 +102,7 @@ class Call:
     def release(self) -> None:
         """Frees what the call held, however it ended."""
         self._ended = True
+        self._caught_up = False
         self._hold(False)
         if self._unfinished_reply is not None:
             self._unfinished_reply.close()
@@ -136,61 +144,63 @@ class Call:
 
     # Turns
 
-    def _take_turn(self) -> None:
-        self._waiting = False
+    def _take_turn(self, message: bytes | None = None, received_ns: int = 0) -> None:
+        """A `message` that came alone, as most ticks do, is answered before any bookkeeping."""
         stream = self._stream
+        self._waiting = False
+        self._caught_up = False
         if self._ended or stream.closed:
             return
-        if stream.outbox:
-            self._hold(True)
-            return
-        if stream.held:
-            self._hold(False)
         try:
-            self._answer_waiting()
+            if message is not None and self._answer_one(message, received_ns):
+                self._flush()
+            if not (stream.outbox or self._waiting or self._ended):
+                self._answer_waiting()
         except Exception as error:
             self._fail(error)
-        self._flush()
-        if stream.outbox and not self._ended:
-            self._hold(True)
+        if message is None or self._ended:
+            self._flush()
+        if not self._ended:
+            self._hold(bool(stream.outbox))
+            self._caught_up = self._streams_in and not (stream.held or stream.inbox or self._waiting)
 
     def _answer_waiting(self) -> None:
         stream = self._stream
         reader = self._reader
-        answer = self._answer
-        assert answer
         now_ns = perf_counter_ns()
-        until_ns = now_ns + TURN_NS
+        until_ns = now_ns + self._turn_ns
         if self._deadline_ns is not None and now_ns >= self._deadline_ns:
             raise _too_late()
-        if self._unfinished_reply is not None and not self._go_on_with_reply():
+        if self._unfinished_reply is not None and not (self._go_on_with_reply() and self._streams_in):
             return
         while stream.inbox:
             start = reader.taken
-            message = reader.take()
-            if message is None:
-                self._session.credit(stream, start + len(stream.inbox))  # a message may be longer than the window
+            if (message := reader.take()) is None:
                 break
-            reply = answer(message, self._arrivals.time_ns(start, reader.taken))
-            if type(reply) is bytes:
-                self._reply(reply)
-            elif reply is None:
+            if not (self._answer_one(message, self._arrivals.time_ns(start, reader.taken)) and self._streams_in):
+                self._session.credit(stream, reader.taken)
                 return
-            else:
-                self._unfinished_reply = reply.__await__()  # type: ignore[union-attr]
-                if not self._go_on_with_reply():
-                    return
-            if not self._streams_in:
-                return
-            self._session.credit(stream, reader.taken)
             if stream.inbox and perf_counter_ns() >= until_ns:
-                self._widen_if_behind()
-                self._queue_turn()
+                self._fall_behind()
                 return
+        self._turn_ns = TURN_NS
+        self._session.credit(stream, reader.taken + len(stream.inbox))  # a message may be longer than the window
         if stream.peer_ended:
             if stream.inbox or not self._streams_in:
                 raise StatusError(StatusCode.INTERNAL, "the request ended without a whole message")
             self.end(StatusCode.OK)
+
+    def _answer_one(self, message: bytes, received_ns: int) -> bool:
+        """Returns whether the reply is in the outbox."""
+        assert self._answer
+        reply = self._answer(message, received_ns)
+        if isinstance(reply, bytes):
+            self._reply(reply)
+            return True
+        if reply is None:
+            return False
+        self._unfinished_reply = reply.__await__()
+        return self._go_on_with_reply()
 
     def _go_on_with_reply(self) -> bool:
         """Runs it as a task would, but with no round of the event loop. Returns whether it is done."""
@@ -229,8 +239,12 @@ class Call:
             calls = self._port.serving.calls
             (calls.begin_reply if held else calls.end_reply)()
 
-    def _widen_if_behind(self) -> None:
+    def _fall_behind(self) -> None:
         port = self._port
+        self._session.credit(self._stream, self._reader.taken)
+        self._queue_turn()
+        is_alone = port.serving.calls.streams == 1
+        self._turn_ns = min(2 * self._turn_ns, LONGEST_TURN_NS) if is_alone else TURN_NS
         if len(self._stream.inbox) > WINDOW_BYTES // 4 and not self._wide and port.wide_windows < MOST_WIDE_WINDOWS:
             self._wide = True
             port.wide_windows += 1

@@ -8,6 +8,7 @@ from ticktrim.system.cores import queued_ns
 STRETCH_NS = 20_000_000  # polling is judged over stretches this long
 MOST_QUEUED_SHARE = 0.25  # of a stretch, spent waiting for the core: a busy neighbour takes half
 MOST_PREEMPTIONS = 4  # in a stretch: a neighbour that wakes this often waits for the core each time
+PATIENCE = 3  # crowded stretches in a row before the first pause: one passing process is no neighbour
 FIRST_PAUSE_NS = 50_000_000
 LONGEST_PAUSE_NS = 10_000_000_000
 _PAUSE_GROWTH = 4
@@ -29,6 +30,7 @@ class CoreWatch:
         self._crowding = crowding
         self._paused_until_ns = 0
         self._pause_ns = FIRST_PAUSE_NS
+        self._patience = PATIENCE
         self._stretch: tuple[int, int, int] | None = None  # when it began, and the crowding until then
 
     def may_poll(self, now_ns: int) -> bool:
@@ -42,14 +44,18 @@ class CoreWatch:
             return True
         queued_so_far_ns, preemptions = self._crowding()
         queued_share = (queued_so_far_ns - queued_before_ns) / (now_ns - began_ns)
-        if queued_share > MOST_QUEUED_SHARE or preemptions - preemptions_before > MOST_PREEMPTIONS:
-            self._paused_until_ns = now_ns + self._pause_ns
-            self._pause_ns = min(self._pause_ns * _PAUSE_GROWTH, LONGEST_PAUSE_NS)
-            self.rest()
-            return False
-        self._pause_ns = max(round(self._pause_ns * _PAUSE_DECAY), FIRST_PAUSE_NS)
         self._stretch = (now_ns, queued_so_far_ns, preemptions)
-        return True
+        if queued_share <= MOST_QUEUED_SHARE and preemptions - preemptions_before <= MOST_PREEMPTIONS:
+            self._patience = PATIENCE
+            self._pause_ns = max(round(self._pause_ns * _PAUSE_DECAY), FIRST_PAUSE_NS)
+            return True
+        self._patience -= 1
+        if self._patience > 0:
+            return True
+        self._paused_until_ns = now_ns + self._pause_ns
+        self._pause_ns = min(self._pause_ns * _PAUSE_GROWTH, LONGEST_PAUSE_NS)
+        self.rest()
+        return False
 
     def rest(self) -> None:
         self._stretch = None

@@ -59,6 +59,11 @@ def load(tmp_path):
         ("e,u,s,b,B,a,A,T,E", "bookTicker,{id},AAA,{b},{B},{a},{A},{ms},{ms}"),
         ("", "{id},{b},{B},{a},{A},{ms},{ms}"),
         ("", "2024-03-04 10:00:{s},{a},{b},{A},{B}"),
+        ("t,ap,as,bp,bs", "2024-03-04T10:00:{s}Z,{a},{A},{b},{B}"),
+        ("MDDate,MDTime,Buy1Price,Buy1OrderQty,Sell1Price,Sell1OrderQty", "20240304,1000{s}000,{b},{B},{a},{A}"),
+        ("", "04-Mar-2024,10:00:{s},{b},{B},{a},{A}"),
+        ("", "20240304 1000{s} 0000000;{b};{B};{a};{A}"),
+        ("", '{{"data": {{"s": "AAA", "b": "{b}", "B": "{B}", "a": "{a}", "A": "{A}", "T": {ms}}}}}'),
         ("合约代码,更新时间,买价一,买量一,卖价一,卖量一", "xx2405,2024-03-04 10:00:{s},{b},{B},{a},{A}"),
         ("date,time,bid,ask,bid_size,ask_size", "20240304,1000{s},{b},{a},{B},{A}"),
         ("date,time,bid,ask,bid_size,ask_size", "45355,1000{s}000,{b},{a},{B},{A}"),
@@ -88,6 +93,8 @@ def test_quotes_without_sizes_never_pass_for_a_book_with_sizes(load, header, tem
     np.testing.assert_array_equal(ticks.times_ns, SECONDS_NS)
     with pytest.raises(InputError, match="ask_size_1, bid_size_1 cannot be found"):
         ticks.for_model(TickSchema(5, 4, "float64", (3,), Meaning(book_names(1))))
+    with pytest.raises(InputError, match="pick them with --features"):
+        ticks.for_model(TickSchema(5, 4, "float64", (3,), Meaning()))
 
 
 def test_metatrader_leaves_a_price_blank_if_it_has_not_moved(load):
@@ -143,8 +150,8 @@ def test_a_running_volume_is_no_clock(load, start):
 
 
 def test_features_with_the_names_of_times_and_labels_stay(load):
-    ticks = load({"timestamp": SECONDS_NS, "day": 0, "hour": 10, **noise("t", "yield_2y", "spread")})
-    assert ticks.names == ("day", "hour", "t", "yield_2y", "spread")
+    ticks = load({"timestamp": SECONDS_NS, "day": 0, "stock_days": 10, **noise("t", "yield_2y", "spread")})
+    assert ticks.names == ("day", "stock_days", "t", "yield_2y", "spread")
 
 
 @pytest.mark.parametrize("codes", [("600001.SH", "600002.SH"), (600001, 600002)])
@@ -176,6 +183,38 @@ def test_a_panel_of_features_is_split_by_its_key(load):
     ticks = load({"time": SECONDS_NS[N // 4], "permno": 10_001 + N % 4, **noise("a", "b")})
     assert (ticks.names, ticks.runs[1]) == (("a", "b"), ("10002", 10, 20))
     np.testing.assert_array_equal(ticks.rows[ticks.order, 0], noise("a")["a"])
+
+
+def test_a_counter_within_each_time_numbers_the_symbols(load):
+    ticks = load({"time_id": N // 10, "investment_id": N % 10, **noise("a")})
+    assert (ticks.names, len(ticks.runs), ticks.runs[1]) == (("a",), 10, ("1", 4, 8))
+
+
+def test_a_number_that_separates_wandering_features_is_asked_about_but_a_bucket_or_an_hour_is_not(load):
+    random = np.random.default_rng(0)
+    firm = random.integers(3, size=2000)
+    flow = random.standard_normal(2000)
+    with pytest.raises(InputError, match="firm=symbol"):
+        load({"mid": 100 * firm + flow.cumsum() / 10, "firm": firm + 10})
+    minutes = np.arange(2000)
+    columns = {"flow": flow, "bucket": (5 * flow).round(), "hour": minutes // 60 % 24, "minute": minutes % 60}
+    assert load(columns).names == tuple(columns)
+
+
+def test_a_third_price_is_not_taken_for_a_size(load):
+    assert not load(lines("", "{ms},{b},{b},{a},{A}")).is_book
+
+
+def test_a_date_that_cannot_be_read_is_never_dropped(load):
+    with pytest.raises(InputError, match="'20,240,304' is not a time"):
+        load(lines("date,time,bid,ask", '"20,240,304",10:00:{s},{b},{a}'))
+
+
+def test_databento_json_is_scaled_and_split_like_its_csv(load):
+    level = {"bid_px": "49990000000", "ask_px": "50010000000", "bid_sz": 3, "ask_sz": 4}
+    records = [{"ts_recv": str(SECONDS_NS[n]), "hd": {"instrument_id": n % 2}, "levels": [level]} for n in range(4)]
+    ticks = load(json.dumps(records))
+    assert (ticks.rows.tolist(), len(ticks.runs)) == ([[50.01, 4, 49.99, 3]] * 4, 2)
 
 
 def test_a_column_at_which_the_clock_restarts_is_a_run(load):

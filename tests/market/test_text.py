@@ -29,6 +29,7 @@ VARIANTS = {
     "spaces": lambda text: text.replace(",", " , "),
     "quotes": by_line(lambda _, line: '"' + line.replace(",", '","') + '"'),
     "blank rows": by_line(lambda at, line: line + ["", "\n", "\n,,,,", "\n  "][at % 4]),
+    "a line of spaces": lambda text: text.replace("\n", "\n  \n", 2),
     "title": lambda text: 'Export, "AAPL"; 2012\nrows,40\n\n' + text,
     "separator hint": lambda text: "sep=,\n" + text,
     "pandas index": by_line(lambda at, line: f"{at - 1 if at else ''},{line}"),

@@ -14,6 +14,8 @@ from ticktrim.market.ticks import abridged
 from ticktrim.market.times import is_seconds_of_day
 
 _MOST = 0.9  # the share of the sample that must fit a rule
+_ALL_BUT_STRAYS = 0.99
+_NEAR_PRICE = 0.002
 _WIDEST_SPREAD = 0.1  # relative to the bid, for unnamed columns to pass for quotes
 # Where a top of book without a header may have its first price and size, then its second. A price's
 # own column in a size's place means that there are no sizes.
@@ -59,7 +61,7 @@ def take_book(table: Table, roles: ColumnRoles, vendor: FileLayout | None) -> bo
     prices = np.abs(np.concatenate([table.numbers.get(at, []) for at in roles.values[::2]]))
     prices = prices[(prices > 0) & np.isfinite(prices)]
     roles.layout = vendor or _book_layout(table, roles, prices)
-    whole = len(prices) and (prices % 1 == 0).mean() > 0.99 and np.median(prices) >= roles.layout.scaled_from
+    whole = len(prices) and (prices % 1 == 0).mean() > _ALL_BUT_STRAYS and np.median(prices) >= roles.layout.scaled_from
     if whole or table.sample.dtypes[roles.values[0]].is_integer():
         roles.price_unit = roles.layout.price_unit
     return True
@@ -125,6 +127,8 @@ def _fits_book(table: Table, columns: list[int]) -> bool:
     if (sizes < 0).any() or not both[:, 0].any():
         return False
     ask, bid = prices[both[:, 0], 0].T
+    if columns[0] != columns[1] and np.isclose(sizes, prices, rtol=_NEAR_PRICE).mean(axis=0).max() > _MOST:
+        return False  # that is one more price, not a size
     outward = (np.diff(prices, axis=1) * [1, -1] > 0)[both[:, 1:]].ravel()
     return bool(np.concatenate([(ask >= bid) & (ask - bid < _WIDEST_SPREAD * bid), outward]).mean() > _MOST)
 

@@ -1,6 +1,5 @@
 """Turns a table's columns into rows, checking each cell on the way."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -10,9 +9,13 @@ from databento_dbn import F_LAST
 from ticktrim.errors import InputError
 from ticktrim.market.book import FIELDS
 from ticktrim.market.roles import ColumnRoles
-from ticktrim.market.table import ROW, Table
+from ticktrim.market.table import ROW, Frames, Table
 
 _RESERVED_CELLS = 1 << 29  # at most, before any row is read: an estimate may exceed what the system would grant
+_BLOCK_CELLS = 1 << 21  # copied at a time, however large a batch is
+_GROWTH = 1.125
+_MOSTLY = 0.9
+_LEAST_JUDGED = 10  # fewer books may all be crossed by chance
 _JUDGED_ROWS = 1000  # spread over the file, to learn what its book is usually like
 _FAR_SPREADS = 20  # a market is far from zero if it is this many usual spreads away
 
@@ -26,7 +29,7 @@ def read_cells(table: Table, roles: ColumnRoles, stored: list[int], allow_nan: b
 
 
 def _fill(
-    table: Table, roles: ColumnRoles, frames: Iterator[pl.DataFrame], stored: list[int], allow_nan: bool
+    table: Table, roles: ColumnRoles, frames: Frames, stored: list[int], allow_nan: bool
 ) -> tuple[np.ndarray, pl.DataFrame]:
     single = not roles.is_book and all(table.sample.to_series(at).dtype == pl.Float32 for at in roles.values)
     width = len(roles.values)
@@ -34,9 +37,9 @@ def _fill(
     rows = np.empty((min(table.expected_rows, _RESERVED_CELLS // width), width), np.float32 if single else np.float64)
     others = []
     done = 0
-    for frame in _event_ends(roles, frames):
+    for frame in _blocks(roles, frames):
         if done + len(frame) > len(rows):
-            rows.resize(((done + len(frame)) * 9 // 8, width), refcheck=False)
+            rows.resize((int(_GROWTH * (done + len(frame))), width), refcheck=False)
         cells = np.stack([frame[str(at)].to_numpy() for at in roles.values], dtype=rows.dtype)  # (columns, rows)
         if roles.is_book:
             _tidy_book(table, roles, cells, frame[ROW])
@@ -54,14 +57,14 @@ def _fill(
     return rows, pl.concat(others)
 
 
-def _event_ends(roles: ColumnRoles, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Without Databento's rows that lack F_LAST: they show a book in the middle of an event."""
+def _blocks(roles: ColumnRoles, frames: Frames) -> Frames:
+    """The ticks, which Databento's rows without F_LAST are not: they show a book in the middle of an event."""
     flags = [pl.col(str(at)).cast(pl.Int64) & F_LAST > 0 for at in roles.having("flags")]
     dropped = 0
     for frame in frames:
         ends = frame.filter(flags) if flags else frame
         dropped += len(frame) - len(ends)
-        yield ends
+        yield from ends.iter_slices(_BLOCK_CELLS // len(roles.values))
     if dropped:
         roles.notes.append(f"left out {dropped:,} rows without F_LAST (--columns flags=ignore keeps them)")
 
@@ -81,7 +84,7 @@ def _tidy_book(table: Table, roles: ColumnRoles, cells: np.ndarray, places: pl.S
     sizes = cells[1::2]
     if roles.values[0] == roles.values[1]:  # quotes without sizes
         sizes[:] = ~np.isnan(prices)
-    if cells.size and not 0 < cells.min() <= cells.max() < roles.layout.empty_price:
+    if not 0 < cells.min() <= cells.max() < roles.layout.empty_price:
         empty = (sizes == 0) | (np.isnan(sizes) & (np.isnan(prices) | (prices == 0)))
         empty |= np.isfinite(prices) & (np.abs(prices) == roles.layout.empty_price)
         prices[empty] = sizes[empty] = 0
@@ -110,7 +113,7 @@ def _check_sides(table: Table, rows: np.ndarray) -> None:
     crossed = (prices[:, 0, 0] < prices[:, 0, 1])[filled[:, 0].all(axis=1)]
     inward = (np.diff(prices, axis=1) * [1, -1] < 0)[filled[:, 1:] & filled[:, :-1]]
     for wrong, fault in ((crossed, "the bid is above the ask"), (inward, "deeper levels have better prices")):
-        if len(wrong) >= 10 and wrong.mean() > 0.9:
+        if len(wrong) >= _LEAST_JUDGED and wrong.mean() > _MOSTLY:
             raise InputError(
                 f"{table.path}: {fault} in {wrong.mean():.0%} of the book, so its columns are mislabelled: "
                 "map them with --columns THEIRS=OURS, or say --columns '*=feature' for features"

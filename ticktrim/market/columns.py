@@ -87,8 +87,9 @@ def _take_clock(table: Table, roles: ColumnRoles, vendor: layouts.FileLayout | N
         roles.give("time", [clock])
         if "milli" in letters(roles.undecided.get(clock + 1, "")) and times.fills_seconds(table, clock + 1):
             roles.give("milliseconds", [clock + 1])
-    if not (clocks and times.has_date(table, clocks[0])):
-        roles.give("date", _named(roles, [*layouts.DATES, "day"])[:1])
+    if not (clocks and times.has_date(table, clocks[0], or_epoch=True)):
+        beside = [at - 1 for at in clocks[:1] if at - 1 in roles.undecided and times.has_date(table, at - 1)]
+        roles.give("date", [*_named(roles, [*layouts.DATES, "day"]), *beside][:1])
 
 
 def _take_keys_and_label(table: Table, roles: ColumnRoles, vendor: layouts.FileLayout | None) -> None:
@@ -161,8 +162,8 @@ def _take_features(table: Table, roles: ColumnRoles, columns: list[int], names: 
 def refuse_doubtful_features(table: Table, roles: ColumnRoles) -> None:
     """Stops where a column could as well be a target as an input, and the user has not said which."""
     features = roles.having("feature")
-    declared = [at for at in features if re.match(r"feat(ure)?_?\d", table.names[at], re.IGNORECASE)]
-    doubts = {at: "named like a target or a later value" for at in features if layouts.is_doubtful(table.names[at])}
+    declared = [at for at in features if re.match(r"feat(ure)?[_\d]", table.names[at], re.IGNORECASE)]
+    doubts = {at: "named like a future value or an id" for at in features if layouts.is_doubtful(table.names[at])}
     if len(declared) > 1:
         doubts |= {at: "not named as a feature, unlike others" for at in features if at not in declared}
     for at in [] if roles.having("label") else features[:1] + features[-1:]:
@@ -172,10 +173,10 @@ def refuse_doubtful_features(table: Table, roles: ColumnRoles) -> None:
     if doubtful := sorted(set(doubts) - roles.stated):
         groups = groupby(doubtful, doubts.get)
         listed = "; ".join(f"{', '.join(map(table.title, columns))} ({reason})" for reason, columns in groups)
-        example = re.sub(r"\d.*", "*", table.names[declared[0]]) if declared else "NAME,..."
+        example = re.sub(r"(?<=_).*|\d.*", "*", table.names[declared[0]], count=1) if declared else "NAME,..."
         raise InputError(
             f"{table.path}: in doubt whether these are inputs: {listed}. Pick the inputs with --features '{example}', "
-            f"or settle each, as in --columns {table.names[doubtful[0]]}=label, =feature or =ignore"
+            f"or settle each, as in --columns {table.names[doubtful[0]]}=label, =feature, =symbol or =ignore"
         )
 
 

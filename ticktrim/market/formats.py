@@ -17,13 +17,23 @@ import polars as pl
 from ticktrim.errors import InputError
 from ticktrim.market.dbn import dbn_frames
 from ticktrim.market.layouts import FI2010_WIDTH
-from ticktrim.market.table import BATCH_ROWS, ROW, SAMPLE_ROWS, UNPACKING_ERRORS, Table, made_up_names, open_bytes
+from ticktrim.market.table import (
+    BATCH_ROWS,
+    ROW,
+    SAMPLE_ROWS,
+    UNPACKING_ERRORS,
+    Frames,
+    Table,
+    made_up_names,
+    open_bytes,
+)
 from ticktrim.market.text import text_table
 
 COLUMNS_METADATA = "ticktrim.columns"  # a Parquet file's own --columns, as a JSON object
 _HEAD_BYTES = 1 << 12
 _LEAST_DBN_RECORD_BYTES = 64
 _LEVEL_LISTS = re.compile(r"bid|ask|offer|level", re.IGNORECASE)
+_ENVELOPES = "^(hd|data)$"  # around the fields of Databento's and the exchanges' JSON
 _DAMAGE = (json.JSONDecodeError, pl.exceptions.PolarsError, dbn.DBNError, OSError, *UNPACKING_ERRORS)
 _NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
 _NOT_READ = {
@@ -74,9 +84,9 @@ def _open(path: Path, encoding: str | None, cleanup: ExitStack) -> Table:
     head = _head(source)
     if b"\0" in head:
         raise UnicodeError
-    if head.startswith(b"{"):
-        with open_bytes(source) as file:
-            return _lazy_table(path, pl.read_ndjson(file.read(), infer_schema_length=None).lazy())
+    if re.match(rb"(\[\s*)?{", head):
+        read_json = pl.read_ndjson if head.startswith(b"{") else pl.read_json
+        return _lazy_table(path, read_json(_plain(source, cleanup).read_bytes(), infer_schema_length=None).lazy())
     return _fi2010(path, source, head) or text_table(path, source)
 
 
@@ -98,6 +108,7 @@ def _plain(path: Path, cleanup: ExitStack, encoding: str | None = None) -> Path:
 
 def _lazy_table(path: Path, scan: pl.LazyFrame) -> Table:
     """Levels that are held as lists become a column each, such as bids[0].price."""
+    scan = scan.unnest(pl.selectors.struct() & pl.selectors.matches(_ENVELOPES))
     columns: dict[str, pl.Expr] = {}
     for at, (name, dtype) in enumerate(scan.collect_schema().items()):
         columns |= _flattened(scan, pl.nth(at), name, dtype) if _LEVEL_LISTS.search(name) else {name: pl.nth(at)}
@@ -145,13 +156,13 @@ def _array_table(path: Path, array: np.ndarray) -> Table:
     return _typed_table(path, names, map(frame, range(0, len(array), BATCH_ROWS)), len(array))
 
 
-def _typed_table(path: Path, names: Sequence[str] | None, frames: Iterator[pl.DataFrame], rows: int) -> Table:
+def _typed_table(path: Path, names: Sequence[str] | None, frames: Frames, rows: int) -> Table:
     """The first frame gives the sample too, so nothing is decoded twice. Its batches can be read once."""
     first = next(frames, pl.DataFrame())
     sample = first.head(SAMPLE_ROWS)
     sample.columns = [str(position) for position in range(sample.width)]
 
-    def batches(numeric: Sequence[int], stored: Sequence[int]) -> Iterator[pl.DataFrame]:
+    def batches(numeric: Sequence[int], stored: Sequence[int]) -> Frames:
         others = [at for at in set(numeric) if sample.to_series(at).dtype not in _NUMPY_TYPES]
         done = 0
         for frame in chain([first], frames):

@@ -48,6 +48,7 @@ VENDORS = (
     FileLayout("Databento MBO order events", ("ts_event", "action", "order_id"), export_instead=_DATABENTO),
     replace(DATABENTO, marks=(*DATABENTO.marks, "bid_pb_00"), consolidated=True),
     DATABENTO,
+    replace(DATABENTO, marks=("levels[0].bid_px", "ts_recv")),
     FileLayout("Databento trades or bars", ("ts_event", "rtype", "publisher_id"), export_instead=_DATABENTO),
     FileLayout("Tardis incremental book updates", ("is_snapshot", "side", "price"), export_instead=_TARDIS),
     FileLayout("Tardis trades", ("local_timestamp", "side", "price", "amount"), export_instead=_TARDIS),
@@ -89,10 +90,13 @@ INDEX = re.compile(
 # A column with one of these words in its name tells the time or the future.
 TIME_WORDS = {"time", "timestamp", "datetime", "date", "ts", "epoch"}
 LABEL_WORDS = {"label", "labels", "target", "targets", "y", "fwd", "forward", "future"}
-# These may stand for the future or for a feature, as in queue_ahead, so the user is asked.
-_DOUBTFUL_WORDS = {"next", "ahead", "lead", "responder", "resp", "response", "prediction", "outcome", "direction"}
+# These may stand for the future, a key or a feature, as in queue_ahead, so the user is asked.
+_DOUBTFUL_WORDS = {"next", "ahead", "lead", "responder", "resp", "prediction", "outcome", "direction", "id"}
 
-_BINANCE_TICKER = {"s": "symbol", "b": "bid", "B": "bid_size", "a": "ask", "A": "ask_size"}
+_ABBREVIATIONS = (  # Binance's and Alpaca's, which mean this only when they come together
+    {"s": "symbol", "b": "bid", "B": "bid_size", "a": "ask", "A": "ask_size"},
+    {"bp": "bid", "bs": "bid_size", "ap": "ask", "as": "ask_size"},
+)
 _CHINESE = str.maketrans(
     {"申": "", "买": "bid_", "卖": "ask_", "价": "price_", "量": "size_"}
     | {numeral: str(level) for level, numeral in enumerate("一二三四五六七八九十", 1)}
@@ -120,9 +124,10 @@ _NUMBERED = _ANY_LEVEL + _spellings(_NUMBERED_SIDES, bare_price=False)
 
 
 def plain_names(names: Sequence[str]) -> list[str]:
-    """Binance's single letters and the Chinese exchanges' names, in the words that the rules here know."""
-    if set(_BINANCE_TICKER) <= set(names):
-        return [_BINANCE_TICKER.get(name, name) for name in names]
+    """Abbreviations and the Chinese exchanges' names, in the words that the rules here know."""
+    for meanings in _ABBREVIATIONS:
+        if set(meanings) <= set(names):
+            return [meanings.get(name, name) for name in names]
     return ["symbol" if name.endswith("代码") else name.translate(_CHINESE) for name in names]
 
 

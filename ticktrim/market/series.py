@@ -10,6 +10,7 @@ import polars as pl
 
 from ticktrim.errors import InputError
 from ticktrim.market.book import mids
+from ticktrim.market.layouts import words
 from ticktrim.market.roles import ColumnRoles, Role
 from ticktrim.market.table import ROW, Table
 from ticktrim.market.ticks import Run
@@ -20,7 +21,10 @@ _LEAST_TURNS = 10  # fewer changes of series could be chance
 _APART = 4  # a step to another series is this many times a step within one
 _JUMP = 0.05  # a larger relative move of the mid in one tick suggests another instrument
 _COUNTING = 0.8  # the share of a counter's steps that are 1
-_PROBED_FEATURES = 8
+_LEAST_MOMENTS = 5
+_LEAST_PANEL_WIDTH = 1.5  # rows for each time
+_PROBED_KEYS = 16
+_PROBED_FEATURES = 4
 
 Keys = dict[int, np.ndarray]  # by column, a number for each row
 
@@ -79,25 +83,32 @@ def _taking_turns(
     clock = np.arange(len(rows)) if times_ns is None else times_ns[: len(rows)]
     head = probes.with_columns(series=series[: len(rows)], time=clock)
     moments = head.n_unique(["series", "time"])
-    for at, key in keys.items():
+    for place, (at, key) in enumerate(keys.items()):
         keyed = head.with_columns(key=key[: len(rows)])
         # In a panel times repeat, and most keys appear at each of them, but none twice.
-        is_panel = len(rows) >= max(1.5 * moments, _LEAST_TURNS) and 2 * len(rows) >= moments * keyed["key"].n_unique()
+        is_panel = _LEAST_MOMENTS <= moments <= len(rows) / _LEAST_PANEL_WIDTH
+        is_panel = is_panel and 2 * len(rows) >= moments * keyed["key"].n_unique()
         is_panel = is_panel and keyed.n_unique(["series", "time", "key"]) == len(rows)
-        # Among features, a column of numbers may well be a bucket of another.
-        probed = probes.columns if roles.is_book or at not in table.numbers else []
-        is_apart = any(_is_apart(keyed, probe, least_step) for probe in probed)
+        probed = probes.columns if place < _PROBED_KEYS else []
+        may_be_bucket = at in table.numbers and not roles.is_book
+        is_apart = any(_is_apart(keyed, probe, least_step, may_be_bucket) for probe in probed)
         if is_apart or is_panel:
             yield at, is_apart if roles.is_book else is_panel
 
 
-def _is_apart(keyed: pl.DataFrame, probe: str, least_step: float) -> bool:
-    """Whether, where the key changes, a value is far nearer to that key's last one than to the row before."""
+def _is_apart(keyed: pl.DataFrame, probe: str, least_step: float, may_be_bucket: bool) -> bool:
+    """Whether, where the key changes, a value is far nearer to that key's last one than to the row before.
+
+    So it is with a feature's bucket too. But a series wanders far in small steps, and a bucket's values do not.
+    """
     step = pl.col(probe).diff().abs()
-    steps = keyed.select(across=step.over("series"), within=step.over("series", "key"))
+    wander = pl.col(probe).std().over("series", "key")
+    steps = keyed.select(across=step.over("series"), within=step.over("series", "key"), wander=wander)
     turns = steps.filter(pl.col("across") != pl.col("within"))
-    across, within = turns.mean().row(0)
-    return len(turns) >= max(_LEAST_TURNS, len(keyed) // 100) and across > _APART * max(within, least_step)
+    if len(turns) < max(_LEAST_TURNS, len(keyed) // 100):
+        return False
+    across, within, spread = turns.mean().row(0)
+    return across > _APART * max(within, least_step) and (not may_be_bucket or _APART * within < spread)
 
 
 def _restarting(
@@ -116,7 +127,11 @@ def _restarting(
     for counter in keys if times_ns is None else ():
         if len(order) > _LEAST_TURNS and (np.diff(keys[counter][order[:_JUDGED_ROWS]]) == 1).mean() > _COUNTING:
             for at in changing_at(np.diff(keys[counter][order]) < 0):
-                return {at: "run", counter: "index"}
+                if "time" in words(table.names[at]):  # then the counter numbers the symbols at each time
+                    return {counter: "symbol", at: "index"}
+                stretches = pl.DataFrame([series[order], keys[at][order]])
+                if stretches.n_unique() == stretches.to_struct().rle().len():  # unlike an hour, a run never returns
+                    return {at: "run", counter: "index"}
     if roles.is_book and not keys.keys() <= table.numbers.keys():
         mid = mids(rows)[order]
         for at in set(changing_at(np.abs(np.diff(mid)) > _JUMP * np.abs(mid[1:]))) - set(table.numbers):

@@ -23,8 +23,8 @@ SAMPLE_ROWS = 256
 BATCH_ROWS = 1 << 16
 ROW = "row"  # a batch's extra column: where each row stands in the file
 
-# (columns wanted as numbers, columns wanted as stored) -> all rows, in frames of those columns and ROW
-Reading = Callable[[Sequence[int], Sequence[int]], Iterator[pl.DataFrame]]
+Frames = Iterator[pl.DataFrame]  # all rows in batches, with ROW
+Reading = Callable[[Sequence[int], Sequence[int]], Frames]  # of the columns wanted as numbers, and as stored
 
 
 @dataclass(frozen=True)

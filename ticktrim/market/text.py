@@ -14,7 +14,7 @@ import polars as pl
 
 from ticktrim.errors import InputError
 from ticktrim.market.notation import Notation, find_numbers, grouped, is_empty, is_number
-from ticktrim.market.table import ROW, SAMPLE_ROWS, Table, made_up_names, open_bytes
+from ticktrim.market.table import ROW, SAMPLE_ROWS, Frames, Table, made_up_names, open_bytes
 
 _HEAD_BYTES = 1 << 18
 _DIALECT_LINES = 40
@@ -79,24 +79,24 @@ def text_table(path: Path, source: Path) -> Table:
         sample = sample.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     notation, numbers = find_numbers(sample, separator)
 
-    def batches(floats: Sequence[int], stored: Sequence[int], integers: list[int] | None) -> Iterator[pl.DataFrame]:
-        """polars parses the numbers itself, unless `integers` is None."""
-        types = {} if integers is None else dict.fromkeys(floats, pl.Float64) | dict.fromkeys(integers, pl.Int64)
+    def batches(floats: Sequence[int], stored: Sequence[int], integers: list[int], as_text: bool) -> Frames:
+        types = {} if as_text else dict.fromkeys(floats, pl.Float64) | dict.fromkeys(integers, pl.Int64)
         wanted = sorted({*floats, *stored})
         line = skipped + 1
         ends_empty = False
-        with _placing_quotes(path, dialect) if integers is None else nullcontext():
+        with _placing_quotes(path, dialect) if as_text else nullcontext():
             for frame in dialect.cells(types).select(*map(str, wanted), _SURPLUS).collect_batches():
                 frame = frame.with_row_index(ROW, line)
                 line += len(frame)
-                frame = _filled_lines(table, frame if types else _parsed(table, frame, set(floats), notation))
+                frame = _filled_lines(table, _parsed(table, frame, set(floats), notation) if as_text else frame)
                 ends_empty |= frame[str(wanted[-1])].has_nulls()
                 yield frame
         if ends_empty:
             _check_short_lines(table, dialect, wanted[-1] + 1)
 
-    attempts = [_integer_columns(sample, numbers), [], None] if notation.decimal == "." else [None]
-    readings = [partial(batches, integers=integers) for integers in attempts]
+    quick = [_integer_columns(sample, numbers), []] if notation.decimal == "." else []
+    readings = [partial(batches, integers=integers, as_text=False) for integers in quick]
+    readings.append(partial(batches, integers=[], as_text=True))
     expected_rows = int(_ROWS_MARGIN * source.stat().st_size * len(lines) / sum(map(len, lines))) + len(lines)
     table = Table(path, names, named, sample, numbers, readings, expected_rows, "line")
     return table
@@ -197,7 +197,7 @@ def _filled_lines(table: Table, frame: pl.DataFrame) -> pl.DataFrame:
                 "remove the stray separator, or name every column in the header"
             )
     frame.drop_in_place(_SURPLUS)
-    if not frame.to_series(1).has_nulls():
+    if not frame.to_series(-1).has_nulls():
         return frame
     texts = pl.col(pl.String).str.strip_chars() != ""
     return frame.filter(pl.any_horizontal(pl.col(pl.Float64, pl.Int64).is_not_null(), texts))

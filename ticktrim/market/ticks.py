@@ -124,7 +124,7 @@ class Ticks:
                     f"{has} but {takes} over {width} ticks: if its axes are the other way round, record its "
                     "layout in its metadata; otherwise give the features that it was trained on"
                 )
-            if width != features:
+            if width != features or "ask_quoted_1" in self.names:  # only `train` makes models for that row
                 raise InputError(
                     f"{has} but {takes}: give the features that it was trained on, or pick them with --features"
                 )

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from ticktrim.errors import InputError
-from ticktrim.market.layouts import TIME_WORDS, words
+from ticktrim.market.layouts import SHORT_TIMES, TIME_WORDS, TIMES, words
 from ticktrim.market.table import ROW, Table
 
 SECOND_NS = 10**9
@@ -27,6 +27,10 @@ _GUESSED_EPOCH_S = (9e8, 2.2e9)  # 1998 to 2039, for a column whose name says no
 _EXCEL_DAYS = (36_526, 51_136)  # 2000 to 2040
 _EXCEL_1970_DAYS = 25_569
 _DAY_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%d-%b-%Y", "%d-%m-%Y", "%d-%b-%y", "%d-%m-%y")  # with dashes for any separator
+_PACKED_DATE = r"^(19[89]|20\d)\d(0[1-9]|1[0-2])[0-3]\d(\.0|\d{6}(\d{3}|\.\d+)?)?$"  # 20240131, perhaps with a clock
+_LEAST_MOVING = 0.2  # the share of rows at which a clock with no known name must advance
+_LEAST_CLOCK = 10_000  # a smaller number is a counter, not a time of day
+_MOST_DAY_COUNT = 100_000
 _NEARLY_ALL = 0.9
 _REMEDY = "or say --columns NAME=ignore"
 
@@ -37,7 +41,7 @@ def unit_in_name(name: str) -> str | None:
 
 def without_unit(name: str) -> str:
     *stem, last = words(name) or [""]
-    return "".join(stem) if stem and last in _UNITS_NS else name
+    return "".join(stem) if "".join(stem) in TIMES + SHORT_TIMES and last in _UNITS_NS else name
 
 
 def changes_with(key: np.ndarray, events: np.ndarray, counted: np.ndarray | bool = True) -> bool:
@@ -57,10 +61,12 @@ def fills_seconds(table: Table, at: int) -> bool:
     return is_whole and at in table.numbers and bool(np.isin(table.numbers[at], range(1000)).all())
 
 
-def has_date(table: Table, at: int) -> bool:
+def has_date(table: Table, at: int, or_epoch: bool = False) -> bool:
     if at in table.numbers:
-        return _epoch_unit(table.numbers[at][0], _EPOCH_S) is not None
-    return table.sample.to_series(at).cast(pl.String, strict=False).str.contains(r"\d[-./]\w+[-./]\d|^\d{8}").any()
+        is_epoch = or_epoch and _epoch_unit(table.numbers[at][0], _EPOCH_S) is not None
+        return is_epoch or _is_packed_date(table.sample.to_series(at))
+    column = table.sample.to_series(at)
+    return not column.dtype.is_nested() and column.cast(pl.String).str.contains(r"\d[-./]\w+[-./]\d|^\d{8}\D").any()
 
 
 def likely_clocks(table: Table, names: Mapping[int, str]) -> list[int]:
@@ -78,11 +84,11 @@ def likely_clocks(table: Table, names: Mapping[int, str]) -> list[int]:
         steps = np.diff(values)
         if len(steps) < 2 or not (steps > 0).any():
             continue
-        rises = (steps >= 0).all() and (steps > 0).mean() >= 0.2
+        rises = (steps >= 0).all() and (steps > 0).mean() >= _LEAST_MOVING
         unit = _epoch_unit(values[0], _EPOCH_S if is_called else _GUESSED_EPOCH_S)
         if rises and unit and (is_called or np.median(steps) * _UNITS_NS[unit] <= DAY_NS / 24):
             ranks[at] = 0 if is_called else 1
-        elif rises and (is_called or not table.named) and values[0] > 1e4:
+        elif rises and (is_called or not table.named) and values[0] > _LEAST_CLOCK:
             ranks[at] = 2
         elif "seconds" in words(name):
             keys = (key for other, key in table.numbers.items() if other != at)
@@ -101,9 +107,9 @@ def nanoseconds(table: Table, frame: pl.DataFrame, at: int, unit: str | None = N
     elif at in table.numbers and (unit or not _is_packed_date(column.head(len(table.sample)))):
         numbers = _numbers(table, frame, at)
         unit = unit or _unit(table, at, numbers.drop_nulls().to_numpy())
-        if unit is None:
+        if unit is None and numbers.count() == column.count():
             return None
-        parsed = _from_numbers(numbers, unit)
+        parsed = _from_numbers(numbers, unit or "ns")  # without a unit, only to find the cell that is no number
     else:
         parsed = _from_text(table, frame, at)
     for row in parsed.is_null().arg_true().head(1):
@@ -116,7 +122,7 @@ def dates_ns(table: Table, frame: pl.DataFrame, at: int) -> np.ndarray | None:
     """A date may also be a count of days."""
     first = table.numbers[at][0] if at in table.numbers else np.inf
     unit = "excel" if _EXCEL_DAYS[0] < first < _EXCEL_DAYS[1] else "days"
-    return nanoseconds(table, frame, at, unit if abs(first) < 1e5 else None)
+    return nanoseconds(table, frame, at, unit if abs(first) < _MOST_DAY_COUNT else None)
 
 
 def is_time_of_day(times_ns: np.ndarray) -> bool:
@@ -143,15 +149,13 @@ def rising(times_ns: np.ndarray) -> np.ndarray:
 
 
 def _is_packed_date(column: pl.Series) -> bool:
-    """Such as 20240131, perhaps with HHMMSS and milliseconds after it."""
     text = column.cast(pl.String).str.strip_chars()
-    return text.str.contains(r"^(19[89]|20\d)\d(0[1-9]|1[0-2])[0-3]\d(\.0|\d{6}(\d{3}|\.\d+)?)?$").all()
+    return text.count() > 0 and text.str.contains(_PACKED_DATE).all()
 
 
 def _epoch_unit(value: float, span_s: tuple[float, float]) -> str | None:
-    return next(
-        (unit for unit in ("s", "ms", "us", "ns") if span_s[0] < value * _UNITS_NS[unit] / 1e9 < span_s[1]), None
-    )
+    fitting = (unit for unit in ("s", "ms", "us", "ns") if span_s[0] < value * _UNITS_NS[unit] / SECOND_NS < span_s[1])
+    return next(fitting, None)
 
 
 def _unit(table: Table, at: int, values: np.ndarray) -> str | None:
@@ -164,7 +168,7 @@ def _unit(table: Table, at: int, values: np.ndarray) -> str | None:
         digits = values // per_second
         is_valid = ((digits < 24_00_00) & (digits // 100 % 100 < 60) & (digits % 100 < 60) & (digits >= 0)).all()
         # A count of seconds would pass through 60 to 99 between two hundreds, and cannot exceed a day.
-        if is_valid and digits.max() >= 1_00_00 and (digits.min() > _DAY_S or _skips_sixties(digits)):
+        if is_valid and digits.max() >= _LEAST_CLOCK and (digits.min() > _DAY_S or _skips_sixties(digits)):
             return unit
     if not is_seconds_of_day(values):
         return None
@@ -172,7 +176,7 @@ def _unit(table: Table, at: int, values: np.ndarray) -> str | None:
         # Excel's days fall on whole milliseconds, which takes more decimals than chance would explain.
         if _is_whole(values * _DAY_S * 1000) and not _is_whole(values * 1e5):
             return "excel"
-        if np.ptp(values) < 60 and np.median(np.diff(values)) < 0.01:
+        if np.ptp(values) < 60 and np.median(np.diff(values)) < 0.01:  # as seconds, a burst of under a minute
             name = table.names[at]
             raise InputError(
                 f"{table.path}: in doubt whether {name} counts seconds or Excel's days: "
@@ -224,18 +228,14 @@ def _from_text(table: Table, frame: pl.DataFrame, at: int) -> pl.Series:
         with suppress(pl.exceptions.PolarsError):
             if text.str.contains(r"^(19|20)\d\d-").all():  # polars wraps a year that nanoseconds cannot hold
                 return text.str.to_datetime(time_unit="ns", time_zone="UTC", cache=False).dt.epoch("ns")
-    if re.fullmatch(r"\d{8}\D?\d{6}\.?\d*", text[0] or ""):
-        text = text.str.replace(r"^(\d{8})\D?(\d\d)(\d\d)(\d\d)\.?(\d*)$", "$1 $2:$3:$4.${5}0")
+    if re.fullmatch(r"\d{8}\D?\d{6}[. ]?\d*", text[0] or ""):
+        text = text.str.replace(r"^(\d{8})\D?(\d\d)(\d\d)(\d\d)[. ]?(\d*)$", "$1 $2:$3:$4.${5}0")
     cell = pl.col(text.name).str
     start = cell.find(r"\d\d?:\d\d").fill_null(cell.len_chars())
     rest = cell.slice(start)
     suffix = rest.str.strip_chars_start("0123456789:.,")
-    parts = (
-        text.to_frame()
-        .lazy()
-        .select(day=cell.head(start), clock=rest.str.strip_suffix(suffix), suffix=suffix)
-        .collect()
-    )
+    cells = text.to_frame().lazy()
+    parts = cells.select(day=cell.head(start), clock=rest.str.strip_suffix(suffix), suffix=suffix).collect()
 
     days = parts["day"].drop_nulls().unique(maintain_order=True)
     days_ns = parts["day"].replace_strict(days, _days_ns(table, frame, at, days), default=None)
@@ -246,9 +246,8 @@ def _from_text(table: Table, frame: pl.DataFrame, at: int) -> pl.Series:
     suffixes = parts["suffix"].drop_nulls().unique()
     if suffixes.str.contains("(?i)[AP]M").any():
         clock_ns %= DAY_NS // 2
-    offsets_ns = parts["suffix"].replace_strict(
-        suffixes, pl.Series(map(_offset_ns, suffixes), dtype=pl.Int64), default=None
-    )
+    offsets = {suffix: _offset_ns(suffix) for suffix in suffixes}
+    offsets_ns = parts["suffix"].replace_strict(offsets, default=None, return_dtype=pl.Int64)
     return (days_ns + clock_ns + offsets_ns).set(text == "", None)
 
 
@@ -269,10 +268,8 @@ def _days_ns(table: Table, frame: pl.DataFrame, at: int, days: pl.Series) -> pl.
         return dashed.replace_strict({"": 0, "0": 0, "1": DAY_NS}, default=None, return_dtype=pl.Int64)
     for form in _DAY_FORMATS:
         forms = [form, form.replace("%d-%m", "%m-%d")] if "." not in days[0] else [form]
-        readings = [dashed.str.to_date(each, strict=False) for each in forms]
-        readings = [
-            reading.set(~reading.dt.year().is_between(1900, 2099).fill_null(True), None) for reading in readings
-        ]
+        dates = (dashed.str.to_date(each, strict=False) for each in forms)  # in which %Y takes 24 for the year 24
+        readings = [each.set(~each.dt.year().is_between(1900, 2099).fill_null(True), None) for each in dates]
         best = max(readings, key=pl.Series.count)
         if best[0] is not None:
             if readings[0].count() == readings[-1].count() and not readings[0].equals(readings[-1]):

@@ -9,7 +9,8 @@ from ticktrim.compression.candidate import Candidate
 from ticktrim.compression.goal import Goal, Measurement
 from ticktrim.errors import BudgetError
 
-GOAL = Goal(budget_us=100)  # aims at 80 µs, with a floor of 0.95
+FLOOR = 1 - 0.05 / 0.75  # with room for drift, 0.95 on validation rows
+GOAL = Goal(budget_us=100, min_fidelity=FLOOR)  # aims at 80 µs
 TARGET = Target(relative_cost=0.5, max_loss=0.02)
 ALLOCATIONS = [Allocation({"layer": 40 - step}, 0.9**step, 0.001 * step) for step in range(40)]
 
@@ -20,7 +21,7 @@ def candidate(allocation, fidelity):
 
 def measurement(p99_us=1, speedup=1, load=0.1):
     latency = Latency(1, p99_us, 1)
-    return Measurement(latency, latency, speedup, load)
+    return Measurement(latency, latency, speedup, load, load)
 
 
 def attempt(fidelity, p99_us=None, cost=0.5, loss=0.02):
@@ -83,13 +84,14 @@ def test_estimates_move_a_target_to_just_inside_the_aim_from_either_side(start):
     assert 0.9 < overshoot(found) <= 1
 
 
-def run(goal, true_loss=lambda loss: loss, overhead_us=0, tail=1, measure=None):
+def run(goal, true_loss=lambda loss: loss, overhead_us=0, tail=1, measure=None, drift=1, said=None):
     """The dense model works 100 µs a tick. Only a full measurement sees the server's own work, and the long tail."""
 
     def measured(cost, overhead_us, tail):
         work_us = 100 * cost
         latency = Latency(work_us, tail * work_us, work_us)
-        return Measurement(latency, latency, 1 / cost, (work_us + overhead_us) * goal.rate_hz / 1e6)
+        load = (work_us + overhead_us) * goal.rate_hz / 1e6
+        return Measurement(latency, latency, 1 / cost, load, load)
 
     def estimate(known_overhead_us, allocation):
         return goal.overshoot(measured(allocation.relative_cost, known_overhead_us, 1))
@@ -101,7 +103,9 @@ def run(goal, true_loss=lambda loss: loss, overhead_us=0, tail=1, measure=None):
         estimate=estimate,
         build=lambda allocations: candidate(allocations[0], 1 - true_loss(allocations[0].loss)),
         measure=measure or (lambda built: measured(built.relative_cost, overhead_us, tail)),
-        say=lambda step: None,
+        test_fidelity=lambda built: 1 - drift * (1 - built.fidelity),
+        say=(said if said is not None else []).append,
+        layer_obstacle="The obstacle is frozen layers",
     )
 
 
@@ -117,12 +121,12 @@ def test_a_measurement_outranks_the_estimates_that_led_to_it():
 
 def test_a_model_between_one_too_slow_and_one_below_the_floor_is_found():
     """The allocation that reaches the aim is below the floor, the retreat is too slow, and two lie between."""
-    chosen, _ = run(Goal(budget_us=17), true_loss=lambda loss: 2.7 * loss)
+    chosen, _ = run(Goal(budget_us=17, min_fidelity=FLOOR), true_loss=lambda loss: 2.7 * loss)
     assert chosen.allocation in ALLOCATIONS[17:19]
 
 
 def test_a_failure_names_the_fidelity_that_speed_would_have_cost():
-    with pytest.raises(BudgetError, match=r"a cheaper one had fidelity 0\.(89|90)"):
+    with pytest.raises(BudgetError, match=r"obstacle is fidelity: a cheaper model's fidelity is 0\.(89|90)"):
         run(Goal(budget_us=50), true_loss=lambda loss: loss + 0.1)
 
 
@@ -130,3 +134,33 @@ def test_the_model_that_meets_the_goal_wins_over_one_nearer_the_aim():
     measurements = iter([measurement(speedup=1.98)] + [measurement(speedup=3, load=0.85)] * 3)
     _, found = run(Goal(speedup=2), measure=lambda built: next(measurements))
     assert found.speedup == 3
+
+
+def test_a_model_just_above_the_floor_leaves_no_room_for_drift():
+    with pytest.raises(BudgetError, match=r"0\.9550 on validation rows, and the floor with room for drift is 0\.9625"):
+        run(Goal(speedup=2), true_loss=lambda loss: 0.045)
+
+
+def test_a_model_below_the_floor_on_the_test_rows_is_never_chosen():
+    with pytest.raises(BudgetError, match=r"but 0\.9[0-4]\d* on the test rows"):
+        run(Goal(speedup=4), drift=4.5)
+
+
+@pytest.mark.parametrize(("drift", "most_loss"), [(1, 0.0375), (2, 0.025)])
+def test_with_no_goal_the_fastest_model_above_the_floor_is_found(drift, most_loss):
+    chosen, _ = run(Goal(), true_loss=lambda loss: 1.5 * loss, drift=drift)
+    assert 0.7 * most_loss < 1 - chosen.fidelity <= most_loss
+
+
+def test_a_goal_far_beyond_the_fidelity_is_refused_after_one_model():
+    said = []
+    with pytest.raises(BudgetError, match="obstacle is fidelity"):
+        run(Goal(speedup=20, min_fidelity=0.99), said=said)
+    assert len(said) == 1
+
+
+def test_a_refusal_names_the_rate_or_the_layers_where_fidelity_is_to_spare():
+    with pytest.raises(BudgetError, match=r"obstacle is the rate: .* about 8,\d{3} ticks/s"):
+        run(Goal(speedup=2, rate_hz=10_000), true_loss=lambda loss: 0, overhead_us=100)
+    with pytest.raises(BudgetError, match="obstacle is frozen layers"):
+        run(Goal(speedup=100), true_loss=lambda loss: 0)

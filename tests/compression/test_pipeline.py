@@ -85,7 +85,7 @@ def test_the_manifest_states_what_stock_onnxruntime_finds(outcome, folder, rows)
         model = bundle.files[rung.file]
         assert fidelity(zoo.reference(model, windows), expected) == pytest.approx(rung.test_fidelity, abs=1e-4)
         assert replace(signature_of(model), meaning=None) == replace(signature_of(dense), meaning=None)
-        assert rung.fidelity >= 0.95
+        assert rung.fidelity >= 0.9625 and rung.test_fidelity >= 0.95
     assert len(bundle.files[MODEL]) < len(dense)
     assert bundle.manifest.signature.meaning.inputs == tuple(NAMES)
     assert bundle.manifest.input_high == pytest.approx(rows[: ROWS * 7 // 10].max(axis=0), abs=0.5)
@@ -105,6 +105,12 @@ def test_the_manifest_states_the_widths_that_the_files_have(outcome):
 def test_the_ladder_runs_from_faithful_to_fast(outcome):
     fidelities = [rung.fidelity for rung in outcome.manifest.ladder if rung is not outcome.manifest.model]
     assert fidelities and fidelities == sorted(fidelities, reverse=True)
+
+
+def test_the_trade_off_runs_from_faithful_to_below_the_floor(outcome):
+    fidelities = [point.fidelity for point in outcome.trade_off]
+    assert fidelities == sorted(fidelities, reverse=True)
+    assert fidelities[0] > 0.99 and fidelities[-1] < 0.95
 
 
 def test_a_served_bundle_gives_its_model_s_signals(outcome, rows):
@@ -129,15 +135,19 @@ def test_repruning_keeps_to_float_where_that_was_asked_for(outcome, rows):
     assert set(rung.precisions.values()) == {"float"}
 
 
-def test_numpy_options_and_test_rows_that_stand_still_give_a_bundle_that_opens(folder, rows, tmp_path):
-    rows = np.concatenate([rows[:800], np.repeat(rows[800:801], 200, axis=0)])
-    options = {**QUICK, "rate_hz": np.int64(100), "min_fidelity": np.float32(0.9), "ladder": False}
-    outcome = ticktrim.compress(
-        folder / "wide.onnx", rows, tmp_path / "bundle", speedup=np.float64(2), precision="float", **options
-    )
+def test_with_no_goal_and_numpy_options_a_faster_model_above_the_floor_is_written(folder, rows, tmp_path):
+    options = {**QUICK, "rate_hz": np.int64(500), "min_fidelity": np.float32(0.9), "ladder": False}
+    outcome = ticktrim.compress(folder / "wide.onnx", rows[:1000], tmp_path / "bundle", precision="float", **options)
     manifest = read_bundle(outcome.bundle).manifest
-    assert manifest.float_only and manifest.model.test_fidelity < 0
-    assert "below the floor" in summary.summary_text(outcome)
+    assert manifest.float_only and 0.9 <= manifest.model.test_fidelity < 0.999
+    assert "Capacity" in summary.summary_text(outcome)
+
+
+def test_a_model_that_fails_on_the_test_rows_is_not_written(folder, rows, tmp_path):
+    rows = np.concatenate([rows[:850], rows[850:1000] * [1, 1, 1, 1, 1, 0] + 20])
+    with pytest.raises(ticktrim.BudgetError, match="on the test rows, below the floor"):
+        ticktrim.compress(folder / "wide.onnx", rows, tmp_path / "bundle", speedup=2, precision="float", **QUICK)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("ladder", [False, True])
@@ -166,7 +176,8 @@ def test_an_impossible_budget_ends_with_status_1_and_no_bundle(folder):
     options = ["--budget", "10ns", "--finetune-steps", "0", "--precision", "float"]
     done = cli(folder, "compress", "wide.onnx", "--data", "ticks.parquet", "--out", "never", *options)
     assert done.returncode == 1
-    assert "The best had fidelity" in done.stderr.splitlines()[-1]
+    [line] = done.stderr.splitlines()  # it comes before any layer is measured
+    assert "The obstacle is the server's own work" in line
     assert not list(folder.glob("*never*"))
 
 
@@ -183,7 +194,6 @@ def test_data_too_short_to_judge_by_is_refused(folder, rows, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({}, "either a budget"),
         ({"speedup": 2, "budget_us": 50}, "not both"),
         ({"speedup": float("nan")}, "1 or more"),
         ({"speedup": 2, "rate_hz": 0}, "the rate"),

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from ticktrim.bundle.manifest import HEADROOM
 from ticktrim.compression.allocation.search import Allocation, Target
 from ticktrim.compression.candidate import Allocate, Candidate
 from ticktrim.compression.goal import Goal, Measurement
@@ -18,6 +19,7 @@ from ticktrim.units import format_us
 Say = Callable[[str], None]
 Build = Callable[[Sequence[Allocation]], Candidate]
 Measure = Callable[[Candidate], Measurement]
+Score = Callable[[Candidate], float]
 Estimate = Callable[[float, Allocation], float]  # a quick overshoot, given the server's own work per tick in µs
 
 _CURVE_PESSIMISM = 1.3  # the curves' losses add up to more than a model loses once it is refitted as a whole
@@ -31,6 +33,7 @@ _ADVANCE_MARGIN = 0.9  # after a model that its loss limit kept slow, aim at thi
 _LONGEST_ADVANCE = 3.0  # but at no more than this many times the loss that was tried
 _SHORTEST_ADVANCE = 1.1  # and, while the goal is not met, at no less than this many times
 _HEADROOM_WORTH_SPENDING = 1.3  # once the goal is met, less loss headroom than this is not worth another attempt
+_CLEAR_MISS = 1.25  # a model that is this many times too dear, with its loss all spent, ends the attempts
 _JUST_BELOW = 0.999  # rules out an allocation that is known to end below the floor
 
 # How quick estimates correct a target before anything is built.
@@ -58,6 +61,13 @@ class Attempt:
     proposed: Allocation  # the allocator's first choice; the candidate may have been built to its second
     candidate: Candidate
     measurement: Measurement | None  # None for a model below the floor, which is not timed
+    failed_test_fidelity: float | None = None  # set where it held on validation rows, and not on the test rows
+
+    def headroom(self, goal: Goal) -> float:
+        """The test rows can only reject a model. They never say that more may be pruned."""
+        if self.failed_test_fidelity is not None:
+            return loss_headroom(self.failed_test_fidelity, goal.min_fidelity)
+        return loss_headroom(self.candidate.fidelity, goal.validation_floor)
 
 
 def loss_allowed(min_fidelity: float) -> float:
@@ -77,9 +87,9 @@ def retreat(predicted_loss: float, headroom: float) -> float:
 
 def first_target(baseline: Baseline, goal: Goal) -> Target | None:
     """None if the dense model already meets the goal."""
-    if baseline.measurement and goal.is_met(baseline.measurement):
+    if baseline.measurement and goal.is_met(baseline.measurement) and not goal.wants_fastest:
         return None
-    return Target(1 / baseline.overshoot, loss_allowed(goal.min_fidelity))
+    return Target(1 / baseline.overshoot, loss_allowed(goal.validation_floor))
 
 
 def next_target(attempts: Sequence[Attempt], goal: Goal) -> Target | None:
@@ -87,7 +97,9 @@ def next_target(attempts: Sequence[Attempt], goal: Goal) -> Target | None:
     if len(attempts) >= _MAX_ATTEMPTS:
         return None
     last = attempts[-1]
-    headroom = loss_headroom(last.candidate.fidelity, goal.min_fidelity)
+    headroom = last.headroom(goal)
+    if _is_out_of_reach(last, goal):
+        return None
     if last.measurement is None:  # below the floor: the same cost, with less loss
         max_loss = max(retreat(last.proposed.loss, headroom), _DEEPEST_RETREAT * last.proposed.loss)
         return replace(last.target, max_loss=max_loss)
@@ -103,10 +115,20 @@ def next_target(attempts: Sequence[Attempt], goal: Goal) -> Target | None:
     # The loss limit kept the model from being as cheap as was asked. Raise it, towards what the floor allows.
     tried_loss = max(last.target.max_loss, built.loss)
     advance = min(_ADVANCE_MARGIN * headroom, _LONGEST_ADVANCE)
-    if goal.is_met(last.measurement):  # only the margin is missing
-        return Target(relative_cost, tried_loss * advance) if headroom >= _HEADROOM_WORTH_SPENDING else None
+    if goal.is_met(last.measurement) and headroom < _HEADROOM_WORTH_SPENDING:  # only the margin is missing
+        return None
     too_lossy = min((each.proposed.loss for each in attempts if each.measurement is None), default=np.inf)
     return Target(relative_cost, min(tried_loss * max(advance, _SHORTEST_ADVANCE), _JUST_BELOW * too_lossy))
+
+
+def _is_out_of_reach(attempt: Attempt, goal: Goal) -> bool:
+    """Whether the model misses its cost by more than its spare fidelity could buy. Loss grows faster than speed."""
+    if goal.wants_fastest or (attempt.measurement and goal.is_met(attempt.measurement)):
+        return False
+    too_dear = attempt.candidate.allocation.relative_cost / attempt.target.relative_cost
+    if attempt.measurement:
+        too_dear = min(too_dear, goal.overshoot(attempt.measurement))
+    return too_dear > _CLEAR_MISS * max(attempt.headroom(goal), 1) / HEADROOM
 
 
 def estimate_target(target: Target, allocate: Allocate, estimate: Callable[[Allocation], float]) -> Target:
@@ -139,12 +161,13 @@ def meet_budget(
     estimate: Estimate,
     build: Build,
     measure: Measure,
+    test_fidelity: Score,
     say: Say,
-    can_shrink: bool = True,
+    layer_obstacle: str,
 ) -> tuple[Candidate, Measurement]:
     """Builds models for as long as `next_target` finds one worth trying, and returns the best that meets the goal.
 
-    Raises `BudgetError` if none does.
+    Raises `BudgetError` if none does. It gives `layer_obstacle` as the cause if neither the rate nor fidelity is.
     """
     attempts: list[Attempt] = []
     target = first_target(baseline, goal)
@@ -160,20 +183,24 @@ def meet_budget(
             break
 
         candidate = build(allocations)
-        measurement = None
-        if candidate.fidelity >= goal.min_fidelity:
-            measurement = measure(candidate)
-            say(f"  {_figures(candidate, measurement)}")
+        attempt = Attempt(aimed, allocations[0], candidate, measurement=None)
+        if candidate.fidelity < goal.validation_floor:
+            say(f"  {_shortfall(attempt, goal)}")
+        elif (tested := test_fidelity(candidate)) < goal.min_fidelity:
+            attempt = replace(attempt, failed_test_fidelity=tested)
+            say(f"  {_shortfall(attempt, goal)}")
         else:
-            say(f"  fidelity {candidate.fidelity:.4f} is below the floor: pruning less")
-        attempts.append(Attempt(aimed, allocations[0], candidate, measurement))
+            measurement = measure(candidate)
+            attempt = replace(attempt, measurement=measurement)
+            say(f"  {_figures(candidate, measurement)}")
+        attempts.append(attempt)
         target = next_target(attempts, goal)
 
     measured = _measured(baseline, attempts) or [(baseline.candidate, measure(baseline.candidate))]
     meeting_goal = [(candidate, measurement) for candidate, measurement in measured if goal.is_met(measurement)]
     best = min(meeting_goal or measured, key=lambda pair: goal.overshoot(pair[1]))
     if not meeting_goal:
-        raise _refusal(goal, *best, attempts, can_shrink)
+        raise _refusal(goal, *best, attempts, layer_obstacle)
     return best
 
 
@@ -192,17 +219,42 @@ def _server_overhead_us(measurement: Measurement, goal: Goal) -> float:
 
 
 def _refusal(
-    goal: Goal, best: Candidate, measurement: Measurement, attempts: Sequence[Attempt], can_shrink: bool
+    goal: Goal, best: Candidate, measurement: Measurement, attempts: Sequence[Attempt], layer_obstacle: str
 ) -> BudgetError:
-    below_floor = [attempt.candidate.fidelity for attempt in attempts if attempt.measurement is None]
-    cause = f", and a cheaper one had fidelity {max(below_floor):.4f}" if below_floor else ""
-    if not can_shrink:
-        cause += ". No layer can shrink (`ticktrim inspect` says why)"
+    below_floor = [attempt for attempt in attempts if attempt.measurement is None]
+    remedy = "Lower --min-fidelity or ask for less. With neither --budget nor --speedup, you get the fastest model"
+    if goal.is_met(replace(measurement, load=0.0)):
+        most_hz = goal.capacity_hz(measurement.load)
+        obstacle = f"The obstacle is the rate: that model keeps up with about {most_hz:,.0f} ticks/s. Lower --rate"
+    elif below_floor:
+        nearest = max(below_floor, key=lambda attempt: attempt.headroom(goal))
+        obstacle = f"The obstacle is fidelity: a cheaper model's {_shortfall(nearest, goal)}. {remedy}"
+    elif attempts and _is_out_of_fidelity(attempts[-1], goal):
+        obstacle = f"The obstacle is fidelity: more pruning would go below the floor. {remedy}"
+    elif attempts and attempts[-1].candidate.allocation.relative_cost <= attempts[-1].target.relative_cost:
+        obstacle = "The obstacle is that cheaper models were no faster in the server. Measure on a quieter machine"
+    else:
+        obstacle = layer_obstacle
     return BudgetError(
         f"no model with fidelity {goal.min_fidelity:g} or more reaches {goal}. The best had "
-        f"{_figures(best, measurement)} and took {measurement.load:.0%} of a core{cause}: "
-        "relax the target, the rate or the minimum fidelity"
+        f"{_figures(best, measurement)} and took {measurement.load:.0%} of a core. {obstacle}"
     )
+
+
+def _is_out_of_fidelity(attempt: Attempt, goal: Goal) -> bool:
+    """Whether pruning on to the cost that was asked for would use up the fidelity that is left.
+
+    Loss grows about as the square of the speed-up.
+    """
+    too_dear = attempt.candidate.allocation.relative_cost / attempt.target.relative_cost
+    return too_dear > 1 and too_dear**2 > attempt.headroom(goal)
+
+
+def _shortfall(attempt: Attempt, goal: Goal) -> str:
+    fidelity = f"fidelity is {attempt.candidate.fidelity:.4f} on validation rows"
+    if attempt.failed_test_fidelity is None:
+        return f"{fidelity}, and the floor with room for drift is {goal.validation_floor:.4f}"
+    return f"{fidelity} but {attempt.failed_test_fidelity:.4f} on the test rows, below the floor"
 
 
 def _figures(candidate: Candidate, measurement: Measurement) -> str:

@@ -21,6 +21,8 @@ TimeCosts = Callable[[Sequence[Model]], np.ndarray]  # gives each model's cost a
 MAX_LOAD = 0.9  # of the serving core: beyond this, ticks queue
 _SPEEDUP_MARGIN = 1.08  # so that the speed-up still holds when somebody else measures it
 _MAX_RATE_HZ = 1_000_000
+_UNREACHABLE_SPEEDUP = 1e6  # what a run aims at when it wants the fastest model
+_VALIDATION_LOSS = 0.75  # of the loss that the floor allows: the rest is room for the market to drift
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,12 @@ class Measurement:
     model: Latency
     speedup: float
     load: float  # the fraction of a core that serving the model takes at the goal's rate
+    dense_load: float
 
 
 @dataclass(frozen=True)
 class Goal:
-    """Either a budget for tick-latency p99 or a speed-up, to be reached at a rate and above a fidelity floor.
+    """A budget for tick-latency p99, a speed-up, or else the fastest model, at a rate and above a fidelity floor.
 
     Compression aims a little inside the goal, since measurements vary. An *overshoot* is how many times too slow
     a model is for that aim: up to 1, it is fast enough.
@@ -49,8 +52,8 @@ class Goal:
 
     def __post_init__(self) -> None:
         _check_choice("calls", self.calls, Calls)
-        if (self.budget_us is None) == (self.speedup is None):
-            raise InputError("give either a budget or a speed-up, and not both")
+        if self.budget_us is not None and self.speedup is not None:
+            raise InputError("give a budget or a speed-up, and not both")
         if self.budget_us is not None and not 0 < self.budget_us < np.inf:
             raise InputError(f"the budget must be a positive time, not {self.budget_us}")
         if self.speedup is not None and not 1 <= self.speedup < np.inf:
@@ -63,13 +66,25 @@ class Goal:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, float(value))  # a manifest cannot hold numpy's numbers
 
+    @property
+    def wants_fastest(self) -> bool:
+        return self.budget_us is None and self.speedup is None
+
+    @property
+    def validation_floor(self) -> float:
+        """The least fidelity on validation rows. Later rows usually lose more, and the floor must hold there."""
+        return 1 - _VALIDATION_LOSS * (1 - self.min_fidelity)
+
+    def capacity_hz(self, load: float) -> float:
+        """The highest rate for a server that takes this share of a core at the goal's rate."""
+        return self.rate_hz * MAX_LOAD / load
+
     def is_met(self, measurement: Measurement) -> bool:
         if measurement.load > MAX_LOAD:
             return False
         if self.budget_us is not None:
             return measurement.model.p99_us <= self.budget_us
-        assert self.speedup is not None
-        return measurement.speedup >= self.speedup
+        return measurement.speedup >= (self.speedup or 1)
 
     def overshoot(self, measurement: Measurement) -> float:
         if self.budget_us is not None:
@@ -81,18 +96,23 @@ class Goal:
         return max(p99_us / self.budget_us, load / MAX_LOAD) / HEADROOM
 
     def speedup_overshoot(self, speedup: float, load: float) -> float:
-        assert self.speedup is not None
+        if self.speedup is None:
+            return _UNREACHABLE_SPEEDUP / speedup
         margin = min(_SPEEDUP_MARGIN, self.speedup)  # none at 1×, which the dense model meets exactly
         return max(self.speedup * margin / speedup, load / MAX_LOAD / HEADROOM)
 
     def cost_timer(self, engine: EngineTimer) -> TimeCosts:
         """A model's cost is the time that this goal is about: its work per tick, or its delay to a tick."""
-        if self.speedup is not None:
+        if self.budget_us is None:
             return engine.relative_work
         return partial(engine.relative_latency, rate_hz=self.rate_hz)
 
     def __str__(self) -> str:
-        target = f"a p99 of {format_us(self.budget_us)}" if self.budget_us else f"a {self.speedup:g}× speed-up"
+        target = "the highest speed"
+        if self.budget_us is not None:
+            target = f"a p99 of {format_us(self.budget_us)}"
+        elif self.speedup is not None:
+            target = f"a {self.speedup:g}× speed-up"
         return f"{target} for {self.calls} calls at {self.rate_hz:g} ticks/s"
 
 

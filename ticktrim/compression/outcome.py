@@ -47,14 +47,24 @@ class LayerChange:
     reason: str = ""  # why this precision
 
 
+@dataclass(frozen=True)
+class TradeOff:
+    """One point of the trade of speed against fidelity."""
+
+    speedup: float
+    fidelity: float  # on validation rows
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """What `compress` returns: the bundle's manifest, and all that its report shows."""
 
     name: str
     manifest: Manifest
-    speedup_asked: float | None  # None where a budget was given instead
+    speedup_asked: float | None  # None where a budget was given instead, or nothing
     speedup: float  # the dense model's median engine time per tick over the chosen model's
+    capacity_hz: float  # the ticks a second that one server keeps up with, estimated from its work per tick
+    dense_capacity_hz: float
     curves: tuple[Curve, ...]
     layers: tuple[LayerChange, ...]
     dense_signals: np.ndarray  # (test windows, *signal shape), oldest window first
@@ -62,6 +72,8 @@ class Outcome:
     bundle: Path
     labels: np.ndarray | None = None  # (test windows,): 0 down, 1 flat, 2 up, -1 unknown
     realised: Realised = field(default_factory=Realised)  # targets and trades, for the same windows
+    trade_off: tuple[TradeOff, ...] = ()  # slowest first
+    outlier_fidelity: float | None = None  # on validation windows with one extreme value in each
     recorded: Latency | None = None  # the chosen model with ticks spaced as in the data
     finetuned: bool = False  # False where it was refitted only
     notes: tuple[str, ...] = ()  # what was left alone and why, a sentence each

@@ -9,10 +9,12 @@ import numpy as np
 
 from ticktrim.bundle import store
 from ticktrim.bundle.manifest import FORMAT_VERSION, Latency, Manifest
+from ticktrim.compression.budget import Score
 from ticktrim.compression.candidate import Candidate, Materials
 from ticktrim.compression.dataset import Dataset
 from ticktrim.compression.goal import Goal, Measurement
-from ticktrim.compression.samples import WORST_FIDELITY, Sample, evenly
+from ticktrim.compression.outcome import TradeOff
+from ticktrim.compression.samples import evenly
 from ticktrim.fidelity import signal_variance
 
 _STORED_BYTES = 8 << 20  # of calibration windows, for re-pruning
@@ -29,20 +31,20 @@ class Compressed:
     chosen: Candidate
     measurement: Measurement  # of the chosen model
     ladder: Sequence[Candidate]  # slowest first, the chosen model among them
+    trade_off: tuple[TradeOff, ...] = ()
 
 
 def pack(
-    compressed: Compressed, latencies: Mapping[Candidate, Latency], dataset: Dataset, goal: Goal, test: Sample
+    compressed: Compressed, latencies: Mapping[Candidate, Latency], dataset: Dataset, goal: Goal, test_fidelity: Score
 ) -> tuple[Manifest, dict[str, bytes]]:
-    """Scores every rung on the test rows. The files are all of a bundle's but the report."""
+    """The files are all of a bundle's but the report."""
     materials = compressed.materials
     files = {store.DENSE: compressed.dense.model.onnx}
     rungs = []
     for index, candidate in enumerate(compressed.ladder):
         file = store.MODEL if candidate is compressed.chosen else f"rung-{index}.onnx"
         files[file] = candidate.model.onnx
-        test_fidelity = max(test.fidelity_of(candidate.model), WORST_FIDELITY)
-        rungs.append(candidate.rung(file, latencies[candidate], test_fidelity))
+        rungs.append(candidate.rung(file, latencies[candidate], test_fidelity(candidate)))
     files[store.CURVES] = msgspec.json.encode(materials.curves)
     files[store.CALIBRATION] = _calibration_file(materials.pruner.windows)
 

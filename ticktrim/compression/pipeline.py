@@ -8,7 +8,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from ticktrim.bundle import store
 from ticktrim.bundle.manifest import HEADROOM, Calls, Latency
+from ticktrim.compression import obstacles
 from ticktrim.compression.allocation.search import Allocation, AllocationRule
-from ticktrim.compression.budget import Baseline, Say, first_target, meet_budget
+from ticktrim.compression.budget import Baseline, Say, Score, first_target, meet_budget
 from ticktrim.compression.candidate import (
     Candidate,
     Materials,
@@ -31,13 +32,16 @@ from ticktrim.compression.finetuning.distiller import FINETUNE_STEPS, Distiller,
 from ticktrim.compression.goal import Goal, Measurement, Method, PrecisionMode
 from ticktrim.compression.ladder import build_ladder, first_rung_target
 from ticktrim.compression.outcome import Outcome
+from ticktrim.compression.outliers import outlier_sample
 from ticktrim.compression.packing import Compressed, pack
 from ticktrim.compression.pruning.criteria import Criterion
 from ticktrim.compression.pruning.prune import CALIBRATION_WINDOWS, Pruner
 from ticktrim.compression.report import html
 from ticktrim.compression.report.breakdown import layer_changes
-from ticktrim.compression.samples import Sample, predictions
+from ticktrim.compression.report.realised import realised_after
+from ticktrim.compression.samples import Sample, evenly, predictions
 from ticktrim.compression.sensitivity import allocation_curves
+from ticktrim.compression.trade_off import trace_trade_off
 from ticktrim.devices import check_device
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
@@ -53,6 +57,7 @@ if TYPE_CHECKING:
 
 VALIDATION_WINDOWS = 3072
 _TEST_WINDOWS = 8192
+_OUTLIER_WINDOWS = 1024
 
 
 @threadpool_limits.wrap(limits=1, user_api="blas")  # idle BLAS threads spin, and would disturb the timings
@@ -80,7 +85,7 @@ def compress(
     missing: bool | None = None,
     say: Say = lambda step: None,
 ) -> Outcome:
-    """Fits `model` to `budget_us` or `speedup` on this machine, and writes the bundle `out`.
+    """Fits `model` to `budget_us` or `speedup` on this machine, or else as fast as it can be, and writes `out`.
 
     `model` is an ONNX file, or a torch module over (batch, `window`, features) or `layout`. `data` is files, globs
     or a (rows, features) array. Raises `BudgetError` if no model above `min_fidelity` is fast enough.
@@ -93,29 +98,41 @@ def compress(
     validation = dataset.validation(VALIDATION_WINDOWS)
     distiller = _distiller(dataset, validation, finetune_steps, device, say)
 
+    test = dataset.sample(dataset.splits.test, _TEST_WINDOWS)
+    test_ends = dataset.splits.test.ends[evenly(len(dataset.splits.test), len(test.windows))]
+
+    @cache
+    def test_fidelity(candidate: Candidate) -> float:
+        return test.fidelity_of(candidate.model)
+
     engine = EngineTimer(dataset.model, dataset.timing_rows, calls)
     with denormals_off(), timed_server(dataset.model) as process:
         server = ServerTimer(process, engine, goal.rate_hz)
-        compressed = _run_steps(dataset, validation, goal, method, distiller, engine, server, say)
-        say("Scoring on test rows and writing the report")
+        compressed = _run_steps(dataset, validation, goal, method, distiller, engine, server, test_fidelity, say)
+        say("Writing the report")
         latencies = _rung_latencies(server, compressed)
         recorded = _recorded_latency(server, compressed.chosen.model, dataset)
-        test = dataset.sample(dataset.splits.test, _TEST_WINDOWS)
-        manifest, files = pack(compressed, latencies, dataset, goal, test)
+        manifest, files = pack(compressed, latencies, dataset, goal, test_fidelity)
 
     dense = compressed.dense
     chosen = compressed.chosen
+    outliers = outlier_sample(dataset.model, validation.thinned(_OUTLIER_WINDOWS).windows)
     outcome = Outcome(
         name=bundle.resolve().name,
         manifest=manifest,
         speedup_asked=goal.speedup,
         speedup=compressed.measurement.speedup,
+        capacity_hz=goal.capacity_hz(compressed.measurement.load),
+        dense_capacity_hz=goal.capacity_hz(compressed.measurement.dense_load),
         curves=tuple(compressed.materials.curves),
         layers=layer_changes(compressed.materials.pruner, dense, chosen, calls),
         dense_signals=test.signals,
         signals=predictions(chosen.model, test.windows),
         bundle=bundle,
         labels=test.labels,
+        realised=realised_after(dataset.ticks, test_ends, manifest.signature.meaning.outputs),
+        trade_off=compressed.trade_off,
+        outlier_fidelity=outliers.fidelity_of(chosen.model) if outliers else None,
         recorded=recorded,
         finetuned=distiller is not None and chosen.widths != dense.widths,
         notes=_notes(dense, chosen, calls, precision),
@@ -134,18 +151,23 @@ def _run_steps(
     distiller: Distiller | None,
     engine: EngineTimer,
     server: ServerTimer,
+    test_fidelity: Score,
     say: Say,
 ) -> Compressed:
     """`meet_budget` is the diagram's loop: it calls `allocate`, `build_candidate` and `_measure` for each attempt."""
-    say("Measuring each layer's sensitivity")
     pruner = Pruner(dataset.network, dataset.windows(dataset.splits.train, CALIBRATION_WINDOWS), method.criterion)
+    dense = Candidate.dense(dataset.network, dataset.model, pruner.dense_widths)
+    baseline = _measure_baseline(goal, engine, server, dense)
+    target = first_target(baseline, goal)
+    if target is not None:
+        obstacles.check_server(goal, server, dataset.model.signature)
+        obstacles.check_layers(goal, engine, pruner, method.history)
+
+    say("Measuring each layer's sensitivity")
     curves = allocation_curves(pruner, validation.windows, method.history)
     materials = Materials(pruner, curves, validation, engine.rows, goal.cost_timer(engine), method)
 
     say(f"Fitting the model to {goal}")
-    dense = Candidate.dense(dataset.network, dataset.model, pruner.dense_widths)
-    baseline = _measure_baseline(goal, engine, server, dense)
-    target = first_target(baseline, goal)
     if target is None:  # the dense model meets the goal, so only a ladder needs pruned ones
         assert baseline.measurement
         if not method.ladder:
@@ -170,28 +192,31 @@ def _run_steps(
         estimate=estimate,
         build=build_candidate,
         measure=partial(_measure, engine, server),
+        test_fidelity=test_fidelity,
         say=say,
-        can_shrink=bool(curves),
+        layer_obstacle=obstacles.layer_obstacle(pruner),
     )
-    ladder = [chosen]
-    if method.ladder:
-        say("Building the ladder")
-        ladder = build_ladder(chosen, goal.min_fidelity, allocate, build_candidate)
-    return Compressed(materials, dense, chosen, measurement, ladder)
+    if not method.ladder:
+        return Compressed(materials, dense, chosen, measurement, [chosen])
+    say("Building the ladder")
+    rungs = build_ladder(chosen, goal.min_fidelity, allocate, build_candidate)
+    ladder = [rung for rung in rungs if test_fidelity(rung) >= goal.min_fidelity]
+    say("Tracing speed against fidelity")
+    return Compressed(materials, dense, chosen, measurement, ladder, trace_trade_off(materials, int8, allocate, engine))
 
 
 def _measure(engine: EngineTimer, server: ServerTimer, candidate: Candidate) -> Measurement:
     model = candidate.model
     served = server.time([model] if model is engine.dense else [engine.dense, model])
     speedup, _ = engine.speedup(model)
-    return Measurement(dense=served[0].latency, model=served[-1].latency, speedup=speedup, load=served[-1].load)
+    return Measurement(served[0].latency, served[-1].latency, speedup, served[-1].load, dense_load=served[0].load)
 
 
 def _estimate_overshoot(
     goal: Goal, engine: EngineTimer, server: ServerTimer, model: Model, overhead_us: float
 ) -> float:
     """Quicker than `_measure`. A speed-up needs no server, given the server's own work per tick."""
-    if goal.speedup is None:
+    if goal.budget_us is not None:
         [served] = server.time([model], quick=True)
         return goal.budget_overshoot(served.latency.p99_us, served.load)
     speedup, work_us = engine.speedup(model)
@@ -201,7 +226,7 @@ def _estimate_overshoot(
 def _measure_baseline(goal: Goal, engine: EngineTimer, server: ServerTimer, dense: Candidate) -> Baseline:
     """The dense model gets a full measurement only if an estimate says that it may meet the goal."""
     overshoot = _estimate_overshoot(goal, engine, server, dense.model, overhead_us=0.0)
-    if overshoot > 1 / HEADROOM:
+    if overshoot > 1 / HEADROOM and not goal.wants_fastest:
         return Baseline(dense, overshoot, measurement=None)
     measurement = _measure(engine, server, dense)
     return Baseline(dense, goal.overshoot(measurement), measurement)

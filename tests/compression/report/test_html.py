@@ -11,7 +11,7 @@ import pytest
 from scipy.special import softmax
 
 from ticktrim.bundle.manifest import Latency, Manifest, Rung
-from ticktrim.compression.outcome import Curve, LayerChange, Outcome, Point
+from ticktrim.compression.outcome import Curve, LayerChange, Outcome, Point, TradeOff
 from ticktrim.compression.report.charts import curves_chart
 from ticktrim.compression.report.html import render
 from ticktrim.graph.signature import Meaning, Signature
@@ -31,11 +31,11 @@ def rung(version, fidelity, p99_us):
     return Rung("model.onnx", version, fidelity, fidelity, Latency(p99_us / 2, p99_us, p99_us / 2), 32, {}, {})
 
 
-def outcome(noise=0.05, budget_us=80.0, fastest=0.96, **changes):
+def outcome(noise=0.05, budget_us=80.0, **changes):
     random = np.random.default_rng(0)
     logits = random.normal(size=(4000, 3))
     signature = Signature("window", "signal", 64, 20, "float32", "batch,time,features", 1, (3,))
-    ladder = (rung("slow", 0.998, 120), rung("chosen", 0.99, 60), rung("fast", fastest, 35))
+    ladder = (rung("slow", 0.998, 120), rung("chosen", 0.99, 60), rung("fast", 0.96, 35))
     manifest = Manifest(
         1,
         {},
@@ -57,6 +57,9 @@ def outcome(noise=0.05, budget_us=80.0, fastest=0.96, **changes):
         manifest=manifest,
         speedup_asked=None,
         speedup=6.2,
+        capacity_hz=18_400.0,
+        dense_capacity_hz=4_600.0,
+        trade_off=(TradeOff(2.0, 0.999), TradeOff(6.0, 0.98), TradeOff(14.0, 0.8)),
         curves=(curve("history", 0.05, "history"), curve("conv1", 0.4), curve("conv2", 2.0)),
         layers=(
             LayerChange("history", "history", 64, 32),
@@ -94,10 +97,12 @@ def html():
 
 def test_the_recommendation_comes_first_and_the_evidence_follows(html):
     page = Page(html)
-    assert list(page.sections) == ["recommendation", "signal", "ladder", "layers", "curves"]
+    assert list(page.sections) == ["recommendation", "signal", "trade-off", "ladder", "layers", "curves"]
     assert page.sections["recommendation"] == "ship"
-    assert [tag for tag, _ in page.tags].count("svg") == 3
+    assert [tag for tag, _ in page.tags].count("svg") == 4
     for text in ("p99 is 60.0 µs", "64 → 16 filters", "210 µs → 19.0 µs", "float → int8 static", "Macro F1"):
+        assert text in page.text
+    for text in ("Latency, p5030.0 µsdense: 200 µs", "Capacity4.0×18,000 ticks/s; dense: 4,600 ticks/s", "14.0×"):
         assert text in page.text
 
 
@@ -116,7 +121,7 @@ def test_the_page_fetches_nothing(html):
     [
         ({"budget_us": 50.0}, "hold", "over the budget of 50.0 µs"),
         ({"noise": 0.4}, "hold", "on the test rows: below the floor"),
-        ({"fastest": 0.94}, "look", "rung 2, which the server may step down to: below the floor"),
+        ({"outlier_fidelity": 0.5}, "look", "1,000 times the usual in each window: below the floor"),
         ({"speedup_asked": 7.0}, "hold", "7× was asked for"),
         ({"recorded": Latency(30, 95, 30)}, "look", "recorded spacing: over the budget"),
     ],
@@ -154,7 +159,7 @@ def test_names_stay_text():
 
 
 def test_a_model_left_whole_without_labels_says_so_and_names_simulated_data():
-    plain = outcome(noise=0, curves=(), layers=(), labels=None, simulated=True)
+    plain = outcome(noise=0, curves=(), layers=(), trade_off=(), labels=None, simulated=True)
     whole = replace(plain.manifest, ladder=(plain.manifest.dense,), chosen=0, budget_us=1000.0)
     page = Page(render(replace(plain, manifest=whole)))
     assert page.sections == {"recommendation": "ship", "signal": None, "ladder": None}

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
 
 from ticktrim.bundle.manifest import Manifest
-from ticktrim.compression.outcome import Curve
+from ticktrim.compression.outcome import Curve, Outcome
 from ticktrim.units import format_us
 
 INK = "#1c2430"
@@ -27,7 +27,7 @@ _LEGEND_ROWS = 22
 _LONGEST_NAME = 32
 _SMALLEST_LOSS = 1e-4  # the fidelity axis is logarithmic in 1 − fidelity down to this, and linear below
 _LEAST_SHOWN_LOSS = 0.01  # a fidelity axis always reaches down this far
-# The latency axis is logarithmic, so these are ratios.
+# The axes of latency and speed-up are logarithmic, so these are ratios.
 _LEFT_MARGIN = 1.3
 _RIGHT_MARGIN = 1.4  # leaves room for a name
 _NARROW_RANGE = 30  # an axis that spans less gets more marks
@@ -90,7 +90,7 @@ def ladder_chart(manifest: Manifest) -> Figure:
     _mark_rungs(axes, manifest)
     _mark_limits(axes, manifest)
     _fidelity_axis(axes, max(_loss(manifest.min_fidelity), *losses))
-    _latency_axis(axes, [manifest.budget_us, *p50s_us, *p99s_us])
+    _log_axis(axes, [manifest.budget_us, *p50s_us, *p99s_us], lambda time_us: format_us(time_us).replace(".0 ", " "))
     axes.set_xlabel(f"tick latency, from p50 to p99, at {manifest.rate_hz:,g} ticks/s", color=MUTED)
     return figure
 
@@ -120,14 +120,35 @@ def _mark_limits(axes: Axes, manifest: Manifest) -> None:
     axes.annotate("fidelity floor", (1, floor), (0, 4), xycoords=("axes fraction", "data"), ha="right", **note)
 
 
-def _latency_axis(axes: Axes, times_us: Sequence[float]) -> None:
-    low_us = min(times_us) / _LEFT_MARGIN
-    high_us = max(times_us) * _RIGHT_MARGIN
-    axes.set(xscale="log", xlim=(low_us, high_us))
-    marks = (1, 1.5, 2, 3, 5, 7) if high_us < _NARROW_RANGE * low_us else (1, 2, 5)
+def _log_axis(axes: Axes, values: Sequence[float], label: Callable[[float], str]) -> None:
+    low = min(values) / _LEFT_MARGIN
+    high = max(values) * _RIGHT_MARGIN
+    axes.set(xscale="log", xlim=(low, high))
+    marks = (1, 1.5, 2, 3, 5, 7) if high < _NARROW_RANGE * low else (1, 2, 5)
     axes.xaxis.set_major_locator(LogLocator(subs=marks))
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda time_us, _: format_us(time_us).replace(".0 ", " ")))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: label(value)))
+
+
+def trade_off_chart(outcome: Outcome) -> Figure:
+    """Validation fidelity against speed-up: a line through the refitted models, and the bundle's rungs."""
+    manifest = outcome.manifest
+    figure = Figure(figsize=(9.6, 3.8), layout="constrained")
+    axes = figure.subplots()
+    speedups = [point.speedup for point in outcome.trade_off]
+    losses = [_loss(point.fidelity) for point in outcome.trade_off]
+    axes.plot(speedups, losses, "o-", color=MUTED, markersize=3.5, linewidth=1.2, label="refitted only")
+    rungs = [(manifest.dense.latency.work_us / rung.latency.work_us, _loss(rung.fidelity)) for rung in manifest.ladder]
+    rungs[manifest.chosen] = (outcome.speedup, _loss(manifest.model.fidelity))
+    axes.plot(*zip(*rungs, strict=True), "o", color=BLUE, markerfacecolor="white", label="rungs")
+    axes.plot(*rungs[manifest.chosen], "o", color=BLUE, markersize=10, label="chosen")
+    floor = _loss(manifest.min_fidelity)
+    axes.axhline(floor, color=RED, linestyle="--", linewidth=1, label="fidelity floor")
+    _fidelity_axis(axes, max(floor, *losses))
+    _log_axis(axes, [1.0, *speedups, *(speedup for speedup, _ in rungs)], lambda speedup: f"{speedup:g}×")
+    axes.set_xlabel("speed-up: the dense model's work per tick over this model's", color=MUTED)
+    axes.legend(loc="upper right", frameon=False, fontsize=9, labelcolor=INK)
+    return figure
 
 
 def stretches_chart(stretches: Sequence[float], floor: float) -> Figure:

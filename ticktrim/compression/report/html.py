@@ -6,7 +6,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ticktrim.compression.outcome import Outcome
+from ticktrim.compression.outliers import OUTLIER_SIZE
 from ticktrim.compression.report import charts, quality
+from ticktrim.compression.report.text import format_rate
 from ticktrim.units import format_us
 
 
@@ -37,8 +39,11 @@ def render(outcome: Outcome) -> str:
     }
     if outcome.curves:
         figures["curves"] = charts.curves_chart(outcome.curves, {row.layer: row.width for row in outcome.layers})
+    if outcome.trade_off:
+        figures["trade_off"] = charts.trade_off_chart(outcome)
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     pages.filters["us"] = format_us
+    pages.filters["rate"] = format_rate
     return pages.get_template("report.html.jinja").render(
         outcome=outcome,
         manifest=manifest,
@@ -67,16 +72,15 @@ def checks_of(outcome: Outcome, measured: quality.Quality) -> list[Check]:
 
     checks = [latency_check(model.latency.p99_us, f"at {manifest.rate_hz:,g} ticks/s", required=True)]
     if outcome.speedup_asked is not None:
-        text = f"It is {outcome.speedup:.2f}× as fast as dense; {outcome.speedup_asked:g}× was asked for."
+        text = f"The engine does {outcome.speedup:.2f}× less work per tick; {outcome.speedup_asked:g}× was asked for."
         checks.append(Check(outcome.speedup >= outcome.speedup_asked, text, required=True))
     if outcome.recorded:
         checks.append(latency_check(outcome.recorded.p99_us, "at the data's recorded spacing", required=False))
     checks.append(fidelity_check(measured.fidelity, "on the test rows", required=True))
     checks.append(fidelity_check(measured.worst_stretch, "in their worst stretch"))
-    weakest = min(manifest.ladder, key=lambda rung: rung.test_fidelity)
-    if weakest is not model:
-        where = f"on the test rows for rung {manifest.ladder.index(weakest)}, which the server may step down to"
-        checks.append(fidelity_check(weakest.test_fidelity, where))
+    if outcome.outlier_fidelity is not None:
+        where = f"with a value {OUTLIER_SIZE:,} times the usual in each window"
+        checks.append(fidelity_check(outcome.outlier_fidelity, where))
     checks += _class_order_checks(measured)
     for score in (*measured.scores, *filter(None, [measured.trading])):
         worse = score.compressed.value < score.dense.low

@@ -1,7 +1,13 @@
 """A compression run as plain text."""
 
 from ticktrim.compression.outcome import Outcome
+from ticktrim.compression.outliers import OUTLIER_SIZE
 from ticktrim.units import aligned, format_us
+
+
+def format_rate(rate_hz: float) -> str:
+    """To two figures, since a capacity is an estimate."""
+    return f"{float(f'{rate_hz:.2g}'):,.0f} ticks/s"
 
 
 def layer_table(outcome: Outcome) -> str:
@@ -15,18 +21,23 @@ def layer_table(outcome: Outcome) -> str:
 
 
 def summary_text(outcome: Outcome) -> str:
-    """A few sentences on latency and fidelity, with any warning."""
+    """A few sentences on latency, capacity and fidelity, with any warning."""
     manifest = outcome.manifest
+    latency = manifest.model.latency
+    dense = manifest.dense.latency
     lines = [
         *outcome.notes,
-        f"Tick-latency p99 is {format_us(manifest.model.latency.p99_us)} against a budget of "
-        f"{format_us(manifest.budget_us)}, for {manifest.calls} calls at {manifest.rate_hz:g} ticks/s. "
-        f"Speed-up {outcome.speedup:.2f}×, fidelity {manifest.model.test_fidelity:.4f} on test rows.",
+        f"Latency: p50 {format_us(latency.p50_us)} and p99 {format_us(latency.p99_us)}, against "
+        f"{format_us(dense.p50_us)} and {format_us(dense.p99_us)} dense, for {manifest.calls} calls at "
+        f"{manifest.rate_hz:g} ticks/s. The budget is {format_us(manifest.budget_us)}.",
+        f"Capacity: about {format_rate(outcome.capacity_hz)}, against {format_rate(outcome.dense_capacity_hz)} dense. "
+        f"The engine does {outcome.speedup:.2f}× less work per tick.",
+        f"Fidelity: {manifest.model.test_fidelity:.4f} on the test rows.",
     ]
-    if manifest.model.test_fidelity < manifest.min_fidelity:
+    if outcome.outlier_fidelity is not None and outcome.outlier_fidelity < manifest.min_fidelity:
         lines.append(
-            f"That is below the floor of {manifest.min_fidelity:g}, which held on validation rows: "
-            "read the report before you ship it."
+            f"With a value {OUTLIER_SIZE:,} times the usual in the window, it is {outcome.outlier_fidelity:.4f}: "
+            "do not trade on signals that the server flags."
         )
     if outcome.recorded:
         lines.append(f"At the data's recorded spacing, p99 is {format_us(outcome.recorded.p99_us)}.")

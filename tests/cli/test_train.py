@@ -44,6 +44,15 @@ def test_a_leak_is_refused_and_the_choice_that_mends_it_is_kept_in_the_model(tmp
     assert run(monkeypatch, *command, "--allow-leak", "c", "--replace") == 0
 
 
+def test_train_says_when_the_linear_model_wins_and_can_write_it(tmp_path, monkeypatch, capsys):
+    assert run(monkeypatch, *QUICK, "--predict", "return", "--out", tmp_path / "mlp.onnx") == 0
+    printed = capsys.readouterr().out
+    assert "Rank IC" in printed and "--arch linear" in printed
+    assert run(monkeypatch, "train", "simulated", "--arch", "linear", "--out", tmp_path / "linear.onnx") == 0
+    assert "--arch linear" not in capsys.readouterr().out
+    assert signature_of((tmp_path / "linear.onnx").read_bytes()).window == 11
+
+
 def test_train_overwrites_only_when_told_to(tmp_path, monkeypatch, capsys):
     out = tmp_path / "model.onnx"
     out.write_bytes(b"precious")
@@ -64,6 +73,8 @@ def test_train_overwrites_only_when_told_to(tmp_path, monkeypatch, capsys):
         (["--horizon", 10**20], "--horizon"),
         (["--window", "4096", "--width", "4096"], "1 GiB"),
         (["--out", "\x1b[2J"], r"\x1b[2J"),
+        (["--arch", "linear"], "leave out --steps"),
+        (["--predict", "return", "--threshold", "0.1"], "leave out --threshold"),
         (["--break", "5"], "not a duration"),
         (["--columns", "time"], "THEIRS=OURS"),
         (["--threshold", "0.5"], "labelled flat"),

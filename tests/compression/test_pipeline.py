@@ -1,5 +1,6 @@
 """`compress` from end to end, on a model so needlessly wide that any machine finds it several times faster pruned."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -95,9 +96,8 @@ def test_the_manifest_states_what_stock_onnxruntime_finds(outcome, folder, rows)
 def test_the_manifest_states_the_widths_that_the_files_have(outcome):
     bundle = read_bundle(outcome.bundle)
     for rung in (bundle.manifest.dense, *bundle.manifest.ladder):
-        graph = onnx.load_from_string(bundle.files[rung.file]).graph
-        [units] = [field.i for node in graph.node for field in node.attribute if field.name == "hidden_size"]
-        assert list(rung.widths.values()) == [units]
+        text = onnx.printer.to_text(onnx.load_from_string(bundle.files[rung.file]))
+        assert set(rung.widths.values()) == set(map(int, re.findall(r"hidden_size: int = (\d+)", text)))
     chosen = bundle.manifest.model
     assert chosen.history * max(chosen.widths.values()) < WINDOW * 192
 
@@ -176,8 +176,8 @@ def test_an_impossible_budget_ends_with_status_1_and_no_bundle(folder):
     options = ["--budget", "10ns", "--finetune-steps", "0", "--precision", "float"]
     done = cli(folder, "compress", "wide.onnx", "--data", "ticks.parquet", "--out", "never", *options)
     assert done.returncode == 1
-    [line] = done.stderr.splitlines()  # it comes before any layer is measured
-    assert "The obstacle is the server's own work" in line
+    assert "The obstacle is the server's own work" in done.stderr.splitlines()[-1]
+    assert "sensitivity" not in done.stderr
     assert not list(folder.glob("*never*"))
 
 

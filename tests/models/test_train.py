@@ -45,8 +45,8 @@ def test_each_network_learns_and_its_export_scores_what_was_printed(arch, device
     trained = train(
         TICKS, TrainingSettings(arch, window=24 if arch == "deeplob" else 8, width=12, steps=150, device=device)
     )
-    assert trained.macro_f1[arch] > trained.macro_f1["majority"] + 0.15
-    assert trained.macro_f1["linear"] > 0.45
+    assert trained.scores["macro F1"][arch] > trained.scores["macro F1"]["majority"] + 0.15
+    assert trained.scores["macro F1"]["linear"] > 0.45
 
     signature = signature_of(trained.model)
     assert (signature.dtype, signature.meaning.inputs, signature.meaning.horizon) == ("float64", TICKS.names, 10)
@@ -54,7 +54,9 @@ def test_each_network_learns_and_its_export_scores_what_was_printed(arch, device
     test = test.where(test.labels >= 0)
     probabilities = stock(trained.model, test.take(slice(None)))
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)
-    assert f1_by_hand(probabilities.argmax(axis=1), test.labels) == pytest.approx(trained.macro_f1[arch], abs=0.004)
+    assert f1_by_hand(probabilities.argmax(axis=1), test.labels) == pytest.approx(
+        trained.scores["macro F1"][arch], abs=0.004
+    )
 
 
 def test_changing_future_rows_changes_no_earlier_feature_label_or_weight():
@@ -90,8 +92,8 @@ def test_training_on_noise_stops_early():
 def test_a_feature_table_is_learnt_from_its_own_labels():
     ticks = table(np.zeros(4000))
     ticks = replace(ticks, labels=np.digitize(ticks.rows[:, 1], [-0.5, 0.5]).astype(np.int8))
-    trained = train(ticks, TrainingSettings("mlp", window=2, width=32, steps=400))
-    assert trained.macro_f1["mlp"] > 0.9 and trained.macro_f1["linear"] > 0.95
+    trained = train(ticks, TrainingSettings("mlp", window=2, width=32, steps=400, allowed_leaks=("b",)))
+    assert trained.scores["macro F1"]["mlp"] > 0.9 and trained.scores["macro F1"]["linear"] > 0.95
     assert signature_of(trained.model).dtype == "float32"
 
 
@@ -127,3 +129,29 @@ def test_the_shipped_model_predicts_a_simulated_market_that_it_has_not_seen():
     test = test.where(test.labels >= 0)
     assert len(model) < 1e6
     assert f1_by_hand(stock(model, test.take(slice(None))).argmax(axis=1), test.labels) > 0.5
+
+
+@pytest.mark.parametrize("arch", ["mlp", "linear"])
+def test_a_book_s_return_is_predicted_in_basis_points_with_the_scores_that_were_printed(arch):
+    sizes = {} if arch == "linear" else {"window": 8, "width": 12, "steps": 150}
+    trained = train(TICKS, TrainingSettings(arch, horizon=3, predict="return", **sizes))
+    assert signature_of(trained.model).meaning.outputs == ("return_bp",)
+    test = trained.splits.test
+    mids = (TICKS.rows[:, 0] + TICKS.rows[:, 2]) / 2
+    returns_bp = np.array([1e4 * (mids[end + 1 : end + 4].mean() / mids[end] - 1) for end in test.ends])
+    predicted = stock(trained.model, test.take(slice(None)))[:, 0]
+    scores = {measure: by_model[arch] for measure, by_model in trained.scores.items()}
+    assert scores["IC"] == pytest.approx(np.corrcoef(predicted, returns_bp)[0, 1], abs=1e-3)
+    assert scores["R²"] == pytest.approx(1 - np.mean((predicted - returns_bp) ** 2) / returns_bp.var(), abs=1e-3)
+    assert min(scores.values()) > 0.02 > trained.scores["R²"]["mean"]
+
+
+def test_a_table_s_numeric_target_is_predicted_by_default_in_its_own_unit():
+    ticks = table(np.zeros(3000))
+    signal = 1e-4 * (5 + ticks.rows.sum(axis=1, dtype=np.float64))
+    targets = signal + 1e-4 * np.random.default_rng(1).normal(size=3000)
+    targets[::11] = np.nan
+    trained = train(replace(ticks, labels=None, targets=targets), TrainingSettings("linear"))
+    test = trained.splits.test
+    predicted = stock(trained.model, test.take(slice(None)))[:, 0]
+    assert np.abs(predicted - signal[test.ends]).mean() < 2e-5

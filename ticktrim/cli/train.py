@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 def train(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="MODEL.onnx", help="Where to write the model.")],
-    arch: Annotated[Literal["mlp", "tcn", "lstm", "gru", "deeplob"], typer.Option(help="The network.")] = "mlp",
+    arch: Annotated[
+        Literal["mlp", "tcn", "lstm", "gru", "deeplob", "linear"], typer.Option(help="The network.")
+    ] = "mlp",
+    predict: Annotated[
+        Literal["class", "return"] | None,
+        typer.Option(help="Down, flat or up, or a number. Default: class, unless the data's target is a number."),
+    ] = None,
     horizon: Annotated[
         int | None, typer.Option(min=1, max=10**9, help="How many ticks ahead a label looks. Default: 10.")
     ] = None,
@@ -43,7 +49,7 @@ def train(
     *,
     data_options: DataOptions,
 ) -> None:
-    """Train a dense down/flat/up model on book snapshots or a labelled feature table."""
+    """Train a dense model of direction or return, on book snapshots or a labelled feature table."""
     if not importlib.util.find_spec("torch"):
         raise InputError("train needs torch: pip install 'ticktrim[train]'")
     _check_out(out, replace)
@@ -60,7 +66,7 @@ def train(
 
         check_device(device)
         settings = training.TrainingSettings(
-            arch, window, width, steps, horizon, threshold, seed, device, tuple(allow_leak or ())
+            arch, window, width, steps, horizon, threshold, seed, device, tuple(allow_leak or ()), predict
         )
         with Progress(console=Console(stderr=True, quiet=not sys.stderr.isatty()), transient=True) as bar:
             task = bar.add_task(f"training {arch}", total=None)
@@ -85,27 +91,41 @@ def _check_out(out: Path, replace: bool) -> None:
 
 
 def _summary(trained: "Trained", arch: str, out: Path) -> str:
-    import numpy as np
-
     from ticktrim.market.ticks import abridged
 
-    meaning = trained.meaning
     training, validation, test = trained.splits
     ticks = training.ticks
-    labels = "the data's own"
-    if meaning.threshold is not None:
-        labels = f"mean mid of the next {meaning.horizon} ticks, flat within {1e4 * meaning.threshold:.3f} bp"
-    shares = np.bincount(np.asarray(training.labels), minlength=len(meaning.outputs)) / len(training)
-    classes = ", ".join(f"{name} {share:.0%}" for name, share in zip(meaning.outputs, shares, strict=True))
-    scores = ", ".join(f"{name} {score:.3f}" for name, score in trained.macro_f1.items())
     lines = {
         "data": f"{len(ticks):,} rows of {ticks.source}",
         "inputs": f"{training.window} ticks × {ticks.rows.shape[1]} columns ({abridged(ticks.names) or 'unnamed'})",
-        "labels": f"{labels} ({classes})",
+        **_predicted(trained),
         "windows": f"{len(training):,} training, {len(validation):,} validation, {len(test):,} test",
         "network": f"{arch}, {trained.parameters:,} parameters",
-        "steps": f"{trained.steps:,}, keeping the weights from step {trained.best_step:,}",
-        "macro F1": f"{scores} (on {trained.tested:,} test windows)",
-        "wrote": str(out),
     }
-    return aligned(lines.items())
+    if trained.steps:
+        lines["steps"] = f"{trained.steps:,}, keeping the weights from step {trained.best_step:,}"
+    for measure, by_model in trained.scores.items():
+        scores = ", ".join(f"{name} {score:.3f}" for name, score in by_model.items())
+        lines[measure] = f"{scores} (on {trained.tested:,} test windows)"
+    lines["wrote"] = str(out)
+    advice = f"\nThe linear model beats this {arch}, and is far cheaper to serve: write it with --arch linear."
+    return aligned(lines.items()) + (advice if trained.linear_wins else "")
+
+
+def _predicted(trained: "Trained") -> dict[str, str]:
+    """The summary's line on the labels or the target."""
+    import numpy as np
+
+    from ticktrim.regression import BP, RETURN_BP, TARGET
+
+    meaning = trained.meaning
+    training = trained.splits.train
+    move = f"mean mid of the next {meaning.horizon} ticks"
+    if meaning.outputs == (RETURN_BP,):
+        return {"target": f"{move}, in basis points from the current one"}
+    if meaning.outputs == (TARGET,):
+        return {"target": "the data's own"}
+    labels = "the data's own" if meaning.threshold is None else f"{move}, flat within {BP * meaning.threshold:.3f} bp"
+    shares = np.bincount(np.asarray(training.labels), minlength=len(meaning.outputs)) / len(training)
+    classes = ", ".join(f"{name} {share:.0%}" for name, share in zip(meaning.outputs, shares, strict=True))
+    return {"labels": f"{labels} ({classes})"}

@@ -17,7 +17,7 @@ def with_outliers(windows: np.ndarray, per_window: int = 1) -> np.ndarray:
     count, window, features = windows.shape
     random = np.random.default_rng(0)
     usual = np.sqrt(np.square(np.nan_to_num(windows), dtype=np.float64).mean(axis=(0, 1)))
-    is_signed = (windows < 0).any(axis=(0, 1))
+    is_signed = np.nan_to_num(windows).min(axis=(0, 1)) < 0
     ticks = random.integers(window, size=(count, per_window))
     columns = random.integers(features, size=ticks.shape)
     signs = np.where(is_signed[columns], random.choice([-1, 1], ticks.shape), 1)

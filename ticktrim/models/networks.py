@@ -1,4 +1,4 @@
-"""The reference networks. Each maps features (batch, steps, features) to three logits."""
+"""The reference networks. Each maps features (batch, steps, features) to (batch, outputs)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,25 +9,24 @@ from torch import Tensor, nn
 
 from ticktrim.errors import InputError
 from ticktrim.market.book import FIELDS
-from ticktrim.market.labels import CLASSES
 
 _DROPOUT = 0.2
 _NEWEST_TAP_GAIN = 2  # enough to stand out from a convolution's random initial weights
 
 
-def mlp(steps: int, features: int, width: int) -> nn.Module:
+def mlp(steps: int, features: int, width: int, outputs: int) -> nn.Module:
     """Three dense layers on the flattened window."""
     sizes = [steps * features, width, width, max(1, width // 2)]
     layers: list[nn.Module] = [nn.Flatten()]
-    for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(_DROPOUT)]
-    return nn.Sequential(*layers, nn.Linear(sizes[-1], len(CLASSES)))
+    for inputs, units in pairwise(sizes):
+        layers += [nn.Linear(inputs, units), nn.ReLU(), nn.Dropout(_DROPOUT)]
+    return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs))
 
 
 class Tcn(nn.Module):
     """Residual causal convolutions, whose dilation doubles until they span the window."""
 
-    def __init__(self, steps: int, features: int, width: int) -> None:
+    def __init__(self, steps: int, features: int, width: int, outputs: int) -> None:
         super().__init__()
         self.entry = nn.Conv1d(features, width, 1)
         dilations = [2**depth for depth in range(max(1, steps.bit_length() - 1))]
@@ -37,7 +36,7 @@ class Tcn(nn.Module):
             )
             for dilation in dilations
         )
-        self.head = nn.Linear(width, len(CLASSES))
+        self.head = nn.Linear(width, outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.entry(features.transpose(1, 2))  # (batch, width, steps)
@@ -49,10 +48,10 @@ class Tcn(nn.Module):
 class RecurrentNetwork(nn.Module):
     """Stacked LSTM or GRU layers, and a dense layer on the newest step."""
 
-    def __init__(self, cell: type[nn.LSTM | nn.GRU], features: int, width: int, layers: int = 2) -> None:
+    def __init__(self, cell: type[nn.LSTM | nn.GRU], features: int, width: int, outputs: int, layers: int = 2) -> None:
         super().__init__()
         self.recurrent = cell(features, width, layers, batch_first=True)
-        self.head = nn.Linear(width, len(CLASSES))
+        self.head = nn.Linear(width, outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.head(self.recurrent(features)[0][:, -1])
@@ -63,7 +62,7 @@ class DeepLob(nn.Module):
 
     _LOST_STEPS = 18  # to six unpadded convolutions of four taps
 
-    def __init__(self, steps: int, features: int, width: int) -> None:
+    def __init__(self, steps: int, features: int, width: int, outputs: int) -> None:
         super().__init__()
         if features % len(FIELDS):
             raise InputError(f"deeplob takes 4 columns per level, and the data has {features}: try --arch tcn")
@@ -89,7 +88,7 @@ class DeepLob(nn.Module):
                 nn.Sequential(nn.MaxPool2d((3, 1), stride=1, padding=(1, 0)), _convolution(width, branch_width, 1)),
             ]
         )
-        self.memory = RecurrentNetwork(nn.LSTM, 3 * branch_width, branch_width, layers=1)
+        self.memory = RecurrentNetwork(nn.LSTM, 3 * branch_width, branch_width, outputs, layers=1)
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.book(features.unsqueeze(1))  # (batch, width, steps, 1)
@@ -114,7 +113,7 @@ def _passing_newest(block: nn.Sequential) -> nn.Sequential:
 class Architecture:
     """How to build a network, and defaults that train it in a minute or two on two cores."""
 
-    build: Callable[[int, int, int], nn.Module]  # (steps, features, width)
+    build: Callable[[int, int, int, int], nn.Module]  # (steps, features, width, outputs)
     window: int
     width: int
     steps: int
@@ -126,11 +125,11 @@ ARCHITECTURES = {
     "mlp": Architecture(mlp, window=32, width=512, steps=3000, batch=256, learning_rate=1e-3),
     "tcn": Architecture(Tcn, window=64, width=64, steps=2000, batch=128, learning_rate=2e-3),
     "lstm": Architecture(
-        lambda _, features, width: RecurrentNetwork(nn.LSTM, features, width),
+        lambda _, features, width, outputs: RecurrentNetwork(nn.LSTM, features, width, outputs),
         window=50, width=96, steps=2000, batch=128, learning_rate=3e-3,
     ),
     "gru": Architecture(
-        lambda _, features, width: RecurrentNetwork(nn.GRU, features, width),
+        lambda _, features, width, outputs: RecurrentNetwork(nn.GRU, features, width, outputs),
         window=50, width=96, steps=1200, batch=128, learning_rate=3e-3,
     ),
     "deeplob": Architecture(DeepLob, window=50, width=32, steps=1400, batch=64, learning_rate=2e-3),

@@ -4,27 +4,27 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from ticktrim.errors import InputError
-from ticktrim.f1 import macro_f1
 from ticktrim.graph.export import export
 from ticktrim.graph.files import MAX_MODEL_BYTES
 from ticktrim.graph.signature import Meaning
 from ticktrim.graph.source import with_meaning
-from ticktrim.market.labels import CLASSES
 from ticktrim.market.ticks import Ticks
 from ticktrim.market.windows import Splits, Windows
 from ticktrim.models.features import BookFeatures, Standardise
-from ticktrim.models.labelling import labelled_splits
+from ticktrim.models.labelling import has_numeric_target, labelled_splits, target_splits
 from ticktrim.models.leaks import refuse_leaks
 from ticktrim.models.networks import ARCHITECTURES, Architecture
+from ticktrim.models.tasks import Classification, Regression, Task
 
 _EXPORT_WINDOWS = 16  # on which the network is compared with its export
+LINEAR = "linear"  # the baseline, which can also be asked for as an architecture
 LINEAR_TICKS = 10  # how much of the window the linear baseline reads
 _CHECKS = 15  # of the validation loss, in a full run
 _PATIENCE = 4  # checks without a new best, before training stops
@@ -54,6 +54,7 @@ class TrainingSettings:
     seed: int = 0
     device: str = "cpu"
     allowed_leaks: tuple[str, ...] = ()
+    predict: Literal["class", "return"] | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Trained:
     steps: int  # taken, before stopping
     best_step: int  # whose weights were kept
     tested: int  # windows behind the scores
-    macro_f1: dict[str, float]  # of the network, the linear baseline and the majority class
+    scores: dict[str, dict[str, float]]  # by measure, then by model: the network, the linear one and a constant
+    linear_wins: bool  # whether the linear model beats the network
 
 
 # (steps done, most steps, the best validation loss so far)
@@ -77,40 +79,80 @@ ProgressCallback = Callable[[int, int, float], None]
 def train(ticks: Ticks, settings: TrainingSettings, progress: ProgressCallback = lambda *_: None) -> Trained:
     """Labels and splits the ticks, trains a network, and scores it beside two baselines on the test windows."""
     chosen = {name: value for name in ("window", "width", "steps") if (value := getattr(settings, name))}
-    architecture = replace(ARCHITECTURES[settings.arch], **chosen)
-    splits, meaning = labelled_splits(ticks, architecture.window, settings.horizon, settings.threshold)
-    refuse_leaks(splits.train, np.asarray(splits.train.ticks.labels), settings.allowed_leaks)
+    if settings.arch == LINEAR:
+        if chosen:
+            raise InputError(
+                f"the linear model reads {LINEAR_TICKS} ticks and is solved exactly: leave out --{min(chosen)}"
+            )
+        architecture = None
+        window = LINEAR_TICKS + (BookFeatures if ticks.is_book else Standardise).look_back
+    else:
+        architecture = replace(ARCHITECTURES[settings.arch], **chosen)
+        window = architecture.window
+    task, splits, meaning = _prepared(ticks, window, settings)
+    refuse_leaks(splits.train, task.answers_by_row(splits.train.ticks), settings.allowed_leaks)
     step = feature_step(splits.train)
-    sizes = (architecture.window - step.look_back, ticks.rows.shape[1], architecture.width)
+    test = _thinned(splits.test, _TESTED_WINDOWS)
+
+    outputs = {}
+    steps = 0
+    best_step = 0
+    if architecture:
+        network = _new_network(architecture, window - step.look_back, ticks.rows.shape[1], task, settings.seed)
+        model = nn.Sequential(step, network)
+        try:
+            model.to(settings.device)
+        except TypeError:
+            raise InputError(
+                f"{settings.device} has no float64, which a book's features need: use --device cpu"
+            ) from None
+        steps, best_step = _fit(model, task, splits, architecture, settings.seed, progress)
+        outputs[settings.arch] = _outputs(model, test)
+        model.cpu()
+    linear = _linear_baseline(step, task, splits.train)
+    outputs[LINEAR] = _outputs(nn.Sequential(step, linear), _newest(test, LINEAR_TICKS + step.look_back))
+    outputs[task.constant_name] = task.constant(splits.train).expand(len(test), -1)
+    by_model = {name: task.scores(each, test) for name, each in outputs.items()}
+    scores = {measure: {name: each[measure] for name, each in by_model.items()} for measure in by_model[LINEAR]}
+
+    written = network if architecture else linear
+    named = nn.Sequential()
+    for name, part in (("features", step), (settings.arch, written), (task.last_step_name, task.last_step())):
+        named.add_module(name, part)
+    exported = export(named, test.take(slice(_EXPORT_WINDOWS)), output_name=task.output_name)
+    exported = with_meaning(exported, meaning, "batch,time,features")
+    ranking = scores[task.deciding_measure]
+    linear_wins = ranking[LINEAR] > ranking[settings.arch]
+    parameters = _parameter_count(written)
+    return Trained(exported, meaning, splits, parameters, steps, best_step, len(test), scores, linear_wins)
+
+
+def _prepared(ticks: Ticks, window: int, settings: TrainingSettings) -> tuple[Task, Splits, Meaning]:
+    """By default a class is predicted, unless the data's own target is a number."""
+    is_numeric = has_numeric_target(ticks) and settings.threshold is None
+    if settings.predict == "class" or (settings.predict is None and not is_numeric):
+        return Classification(), *labelled_splits(ticks, window, settings.horizon, settings.threshold)
+    if settings.threshold is not None:
+        raise InputError("a return has no flat class: leave out --threshold")
+    splits, meaning = target_splits(ticks, window, settings.horizon)
+    return Regression.of(splits.train), splits, meaning
+
+
+def _new_network(architecture: Architecture, steps: int, features: int, task: Task, seed: int) -> nn.Module:
+    sizes = (steps, features, architecture.width, task.outputs)
     with torch.device("meta"):  # counted before any memory is taken
-        parameters = sum(weight.numel() for weight in architecture.build(*sizes).parameters())
+        parameters = _parameter_count(architecture.build(*sizes))
     if np.float32().nbytes * parameters > MAX_MODEL_BYTES:
         raise InputError(
             f"{parameters:,} parameters are over a model's limit of {MAX_MODEL_BYTES >> 30} GiB: "
             "use a smaller --width or --window"
         )
-    torch.manual_seed(settings.seed)
-    network = architecture.build(*sizes)
-    model = nn.Sequential(step, network)
+    torch.manual_seed(seed)
+    return architecture.build(*sizes)
 
-    try:
-        model.to(settings.device)
-    except TypeError:
-        raise InputError(f"{settings.device} has no float64, which a book's features need: use --device cpu") from None
-    steps, best_step = _fit(model, splits, architecture, settings.seed, progress)
-    test = _thinned(splits.test, _TESTED_WINDOWS)
-    predicted = {settings.arch: _outputs(model, test).argmax(1).numpy()}
-    model.cpu()
-    predicted["linear"] = _linear_baseline(step, splits.train, test)
-    predicted["majority"] = np.full(len(test), _labels(splits.train).bincount().argmax().item())
-    scores = {name: _score(classes, test) for name, classes in predicted.items()}
 
-    named = nn.Sequential()
-    for name, part in (("features", step), (settings.arch, network), ("softmax", nn.Softmax(dim=1))):
-        named.add_module(name, part)
-    exported = export(named, test.take(slice(_EXPORT_WINDOWS)), output_name="probabilities")
-    exported = with_meaning(exported, meaning, "batch,time,features")
-    return Trained(exported, meaning, splits, parameters, steps, best_step, len(test), scores)
+def _parameter_count(network: nn.Module) -> int:
+    return sum(weight.numel() for weight in network.parameters())
 
 
 def feature_step(training: Windows) -> BookFeatures | Standardise:
@@ -121,12 +163,12 @@ def feature_step(training: Windows) -> BookFeatures | Standardise:
 
 
 def _fit(
-    model: nn.Module, splits: Splits, architecture: Architecture, seed: int, progress: ProgressCallback
+    model: nn.Module, task: Task, splits: Splits, architecture: Architecture, seed: int, progress: ProgressCallback
 ) -> tuple[int, int]:
     """Leaves the model at its best validation loss. Returns the steps taken and the best one."""
     device = next(model.parameters()).device
     validation = _thinned(splits.validation, _VALIDATED_BATCHES * architecture.batch)
-    labels = _labels(splits.train)
+    answers = task.answers(splits.train)
     random = np.random.default_rng(seed)
     most_steps = architecture.steps
     optimiser = torch.optim.AdamW(
@@ -137,7 +179,7 @@ def _fit(
         optimiser, lambda done: min((done + 1) / _WARM_UP_STEPS, 1 - done / most_steps)
     )
     # Small data is checked at every pass over it, since it is overfitted within a few.
-    steps_per_pass = max(_LEAST_CHECK_INTERVAL, len(labels) // architecture.batch)
+    steps_per_pass = max(_LEAST_CHECK_INTERVAL, len(answers) // architecture.batch)
     check_interval = max(1, min(most_steps // _CHECKS, steps_per_pass))
     patience_steps = max(_PATIENCE * check_interval, _LEAST_PATIENCE_STEPS)
     # What is judged and kept is a running average of the weights: an early stop then loses nothing to the
@@ -148,10 +190,10 @@ def _fit(
     best_step = 0
     best_weights = {}
     for done in range(1, most_steps + 1):
-        positions = random.integers(len(labels), size=architecture.batch)
-        logits = model.train()(torch.from_numpy(splits.train.take(positions)).to(device))
+        positions = random.integers(len(answers), size=architecture.batch)
+        outputs = model.train()(torch.from_numpy(splits.train.take(positions)).to(device))
         optimiser.zero_grad()
-        cross_entropy(logits, labels[positions].to(device)).backward()
+        task.loss(outputs, answers[positions].to(device)).backward()
         nn.utils.clip_grad_norm_(model.parameters(), _LARGEST_GRADIENT_NORM)
         optimiser.step()
         schedule.step()
@@ -161,7 +203,7 @@ def _fit(
             if current.is_floating_point():
                 averaged.lerp_(current, newest_share)
         if done % check_interval == 0 or done == most_steps:
-            loss = cross_entropy(_outputs(average, validation), _labels(validation)).item()
+            loss = task.loss(_outputs(average, validation), task.answers(validation)).item()
             if loss < best_loss:
                 best_loss = loss
                 best_step = done
@@ -184,29 +226,24 @@ def _outputs(model: nn.Module, windows: Windows) -> Tensor:
     return torch.cat([model.eval()(torch.from_numpy(batch).to(device)).cpu() for batch in batches])
 
 
-def _linear_baseline(step: nn.Module, training: Windows, test: Windows) -> np.ndarray:
-    """Logistic regression on the same features of the newest ticks, solved to convergence."""
+def _linear_baseline(step: nn.Module, task: Task, training: Windows) -> nn.Module:
+    """Logistic or ridge regression on the same features of the newest ticks, solved to convergence."""
     training = _thinned(training, _FITTED_WINDOWS)
-    inputs, test_inputs = (
-        _outputs(step, _newest(windows, LINEAR_TICKS + step.look_back)).flatten(1) for windows in (training, test)
-    )
-    labels = _labels(training)
-    linear = nn.Linear(inputs.shape[1], len(CLASSES))
+    inputs = _outputs(step, _newest(training, LINEAR_TICKS + step.look_back)).flatten(1)
+    answers = task.answers(training)
+    linear = nn.Linear(inputs.shape[1], task.outputs)
+    for weights in linear.parameters():
+        nn.init.zeros_(weights)
     optimiser = torch.optim.LBFGS(linear.parameters(), max_iter=_BASELINE_ITERATIONS, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        value = cross_entropy(linear(inputs), labels) + linear.weight.square().sum() / len(labels)
+        value = task.loss(linear(inputs), answers) + linear.weight.square().sum() / len(answers)
         value.backward()
         return value.detach()
 
     optimiser.step(loss)
-    return linear(test_inputs).argmax(1).numpy()
-
-
-def _score(predicted: np.ndarray, test: Windows) -> float:
-    confusion = np.bincount(len(CLASSES) * _labels(test).numpy() + predicted, minlength=len(CLASSES) ** 2)
-    return float(macro_f1(confusion[None])[0])
+    return nn.Sequential(nn.Flatten(), linear)
 
 
 def _thinned(windows: Windows, most: int) -> Windows:
@@ -217,7 +254,3 @@ def _thinned(windows: Windows, most: int) -> Windows:
 def _newest(windows: Windows, ticks: int) -> Windows:
     """The same windows, cut to their newest ticks."""
     return replace(windows, window=min(ticks, windows.window))
-
-
-def _labels(windows: Windows) -> Tensor:
-    return torch.from_numpy(windows.labels).long()

@@ -8,7 +8,7 @@ from ticktrim.market.book import mids
 from ticktrim.market.labels import moves
 from ticktrim.market.ticks import Ticks
 from ticktrim.models.labelling import DEFAULT_HORIZON
-from ticktrim.regression import BP, RETURN_BP
+from ticktrim.regression import BP, RETURN_BP, TARGET
 
 _ASK, _BID = 0, 2  # the best prices' columns in a book row
 
@@ -39,7 +39,7 @@ def realised_after(ticks: Ticks, ends: np.ndarray, outputs: tuple[str, ...]) -> 
     horizon = ticks.horizon or DEFAULT_HORIZON
     trades = _trades(ticks, ends, horizon) if ticks.is_book else None
     predicts_return = outputs == (RETURN_BP,)
-    if ticks.targets is not None and ticks.labels is None and not predicts_return:
+    if ticks.targets is not None and (outputs == (TARGET,) or (ticks.labels is None and not predicts_return)):
         return Realised(ticks.targets[ends], is_own_target=True, trades=trades)
     if ticks.is_book:
         return Realised(BP * moves(ticks.rows, ticks.runs, horizon)[ends], predicts_return, trades)

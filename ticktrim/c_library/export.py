@@ -13,7 +13,6 @@ from ticktrim.engine.kernels.child import call_for
 from ticktrim.engine.kernels.cpu import ARCHITECTURE, CPU, Cpu, cpu_named
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
-from ticktrim.graph.lower import lower
 
 PROGRAM_FILE = "model.program"
 STATIC_LIBRARY = "libticktrim.a"
@@ -68,7 +67,7 @@ def _program(model: Model, cpu: Cpu) -> bytes:
         )
     if streaming.fallback:
         raise InputError(f"{model.name} cannot be exported, because {streaming.fallback}: use `ticktrim serve`")
-    arguments = (lower(model.onnx), model.name, model.version)
+    arguments = (model.lowered(), model.name, model.version)
     return program_file(*arguments) if cpu == CPU else call_for(cpu, program_file, *arguments)
 
 

@@ -3,8 +3,8 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +15,7 @@ from ticktrim.errors import InputError
 from ticktrim.units import parse_duration_us, printable
 
 if TYPE_CHECKING:
-    from ticktrim.graph.signature import Meaning
+    from ticktrim.graph.signature import Meaning, Signature
     from ticktrim.market.ticks import Ticks
 
 _LISTED_NAMES = 4
@@ -67,10 +67,23 @@ class DataOptions:
 
     def read(self, data: Sequence[str], meaning: "Meaning | None" = None, allow_nan: bool = False) -> "Ticks":
         """Reads DATA for a model with this meaning, and shows each column's role and any notes on stderr."""
+        return _explained(self._read(data, meaning, allow_nan), shown=set())
+
+    def read_each(self, sources: Sequence[str], signature: "Signature") -> Iterator["Ticks"]:
+        """One file at a time, with the model's columns. If it names none, they are in the first file's order."""
+        shown = set[str]()
+        in_order = signature
+        for source in sources:
+            ticks = _explained(self._read([source], signature.meaning, signature.missing), shown).for_model(in_order)
+            in_order = replace(in_order, meaning=replace(in_order.meaning, inputs=ticks.names))
+            yield ticks
+            del ticks  # before the next file is read
+
+    def _read(self, data: Sequence[str], meaning: "Meaning | None", allow_nan: bool) -> "Ticks":
         from ticktrim.market.read import read
         from ticktrim.market.ticks import BREAK_S
 
-        ticks = read(
+        return read(
             data,
             columns=_column_map(self.columns or ()),
             features=[name.strip() for option in self.features or () for name in option.split(",")],
@@ -80,12 +93,18 @@ class DataOptions:
             meaning=meaning,
             allow_nan=allow_nan,
         )
-        for line in (*_role_lines(ticks.roles), *(f"note: {note}" for note in ticks.notes)):
-            print(printable(line), file=sys.stderr)
-        return ticks
 
 
 takes_data_options = option_group("data_options", DataOptions)
+
+
+def _explained(ticks: "Ticks", shown: set[str]) -> "Ticks":
+    """Prints how the ticks were read, but for the lines that have been `shown`."""
+    for line in (*_role_lines(ticks.roles), *(f"note: {note}" for note in ticks.notes)):
+        if line not in shown:
+            shown.add(line)
+            print(printable(line), file=sys.stderr)
+    return ticks
 
 
 def _role_lines(roles: Mapping[str, str]) -> list[str]:

@@ -11,6 +11,7 @@ from ticktrim.cli.export import export
 from ticktrim.cli.inspect import inspect
 from ticktrim.cli.operate import pin, release, status, unpin
 from ticktrim.cli.replay import replay
+from ticktrim.cli.score import score
 from ticktrim.cli.serve import serve
 from ticktrim.cli.sweep import sweep
 from ticktrim.cli.train import train
@@ -35,6 +36,7 @@ app.command()(inspect)
 app.command()(demo)
 app.command()(sweep)
 app.command()(compress)
+app.command()(score)
 app.command()(export)
 app.command()(serve)
 app.command()(replay)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ticktrim.bundle.manifest import Calls, version_of
+from ticktrim.arrays import as_numbers
+from ticktrim.bundle.manifest import Calls, Manifest, version_of
 from ticktrim.bundle.store import MODEL, read_bundle
+from ticktrim.engine.batches import BatchRunner
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError, UncheckedStepError
+from ticktrim.engine.scoring import Report, score_runs
 from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
 from ticktrim.graph.emit import emit
@@ -79,6 +82,7 @@ class Model:
         so streams are good for timing only.
         """
         self.name = name
+        self.manifest: Manifest | None = None  # of the bundle that `load` took it from
         self._source = source
         self._check = check
         self._calibration = calibration
@@ -100,8 +104,32 @@ class Model:
         return version_of(self.onnx)
 
     def predict(self, window: Any) -> np.ndarray:
-        """The signal for one window, (T, features)."""
-        return self._runner.predict(window)
+        """The signal for one window, (T, features), or the signals for a batch of them, (n, T, features)."""
+        try:
+            is_batch = np.ndim(window) == 3
+        except ValueError:  # ragged, as the runner will say
+            is_batch = False
+        return self._batches.predict(window) if is_batch else self._runner.predict(window)
+
+    def score(self, rows: Any, *, threads: int | None = None) -> np.ndarray:
+        """What a new stream would answer to each of one symbol's (n, features) ticks, with NaN for no signal.
+
+        It uses all cores unless told how many `threads`, which never changes the result.
+        """
+        signature = self.signature
+        shape = (None, signature.features)
+        numbers = as_numbers(rows, np.dtype(signature.dtype), shape, "the table of ticks", signature.missing)
+        return self.score_runs(numbers, [0], threads, report=lambda _: None)
+
+    def score_runs(self, rows: np.ndarray, starts: Sequence[int], threads: int | None, report: Report) -> np.ndarray:
+        """`score` for checked rows in the model's precision, with a new stream from each of `starts`."""
+        return score_runs(self.stream(), lambda: self._batches, self.signature, rows, starts, threads, report)
+
+    def lowered(self) -> Network:
+        """The network that its streams run."""
+        from ticktrim.graph.lower import lower
+
+        return self._source if isinstance(self._source, Network) else lower(self._served_onnx)
 
     def predict_aside(self, window: np.ndarray) -> np.ndarray:
         """`predict` for a server's helper threads: it never keeps another call waiting, and checks nothing."""
@@ -151,6 +179,10 @@ class Model:
         return WindowRunner(self._served_onnx, self.signature)
 
     @cached_property
+    def _batches(self) -> BatchRunner:
+        return BatchRunner(self._served_onnx, self.signature)
+
+    @cached_property
     def _served_onnx(self) -> bytes:
         """The model itself, unless its int8 would give a stream and a window call two answers."""
         if not has_unguarded_dynamic_int8(self.onnx):
@@ -179,7 +211,7 @@ class Model:
 
     @cached_property
     def _streams(self) -> _Streams:
-        # Imported here, so that window calls never wait for numba.
+        # Imported here, so that window calls never wait for the planner's code.
         from ticktrim.engine.compile import build_step, windowed_layers
         from ticktrim.engine.step_check import check_step
         from ticktrim.graph.lower import lower
@@ -227,5 +259,7 @@ def load(
     if path.is_dir():
         bundle = read_bundle(path)
         options.check_stored(bundle.manifest.signature)
-        return Model(bundle.files[MODEL], bundle.name, calibration=bundle.calibration)
+        model = Model(bundle.files[MODEL], bundle.name, calibration=bundle.calibration)
+        model.manifest = bundle.manifest
+        return model
     return Model(read_model(path, options), path.stem)

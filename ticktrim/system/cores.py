@@ -1,6 +1,7 @@
 """Which cores the serving thread and its helpers run on, and at what priority, so that a tick never waits for them."""
 
 import ctypes
+import math
 import os
 import sys
 import threading
@@ -33,9 +34,18 @@ class Cores:
     hyperthreads: frozenset[int] = frozenset()  # of a pinned core: only short chores run there, if nothing is spare
 
 
+def _allowed_cpus() -> frozenset[int]:
+    return frozenset(os.sched_getaffinity(0) if _LINUX else range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """How many threads this process can keep busy, within its affinity and its container's quota."""
+    return math.ceil(min(len(_allowed_cpus()), cpu_quota()))
+
+
 def share_cores(cpu: int | None, same_core: Callable[[int], frozenset[int]] = same_core) -> Cores:
     """Unpinned, the server and its helpers may each use any core."""
-    allowed = frozenset(os.sched_getaffinity(0) if _LINUX else range(os.cpu_count() or 1))
+    allowed = _allowed_cpus()
     if cpu is None:
         has_another_core = bool(allowed - same_core(min(allowed)))
         return Cores(allowed, allowed if has_another_core else frozenset())

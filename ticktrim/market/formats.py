@@ -1,7 +1,6 @@
 """Opens a file as a Table. The format is told from the content, never from the file's name."""
 
 import io
-import json
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 import databento_dbn as dbn
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -34,7 +34,7 @@ _HEAD_BYTES = 1 << 12
 _LEAST_DBN_RECORD_BYTES = 64
 _LEVEL_LISTS = re.compile(r"bid|ask|offer|level", re.IGNORECASE)
 _ENVELOPES = "^(hd|data)$"  # around the fields of Databento's and the exchanges' JSON
-_DAMAGE = (json.JSONDecodeError, pl.exceptions.PolarsError, dbn.DBNError, OSError, *UNPACKING_ERRORS)
+_DAMAGE = (msgspec.DecodeError, pl.exceptions.PolarsError, dbn.DBNError, OSError, *UNPACKING_ERRORS)
 _NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive, an Excel workbook or an .npz: unpack it, or save it as CSV or .npy",
@@ -68,7 +68,7 @@ def _open(path: Path, encoding: str | None, cleanup: ExitStack) -> Table:
             raise InputError(f"{path} is {kind}")
     if head.startswith(b"PAR1"):
         source = _plain(path, cleanup)
-        stated = json.loads(pl.read_parquet_metadata(source).get(COLUMNS_METADATA, "{}"))
+        stated = msgspec.json.decode(pl.read_parquet_metadata(source).get(COLUMNS_METADATA, "{}"), type=dict[str, str])
         table = _lazy_table(path, pl.scan_parquet(source, glob=False, hive_partitioning=False))
         return replace(table, stated_columns=stated)
     if head.startswith(b"ARROW1"):

@@ -21,7 +21,8 @@ def moves(rows: np.ndarray, runs: Iterable[tuple[str, int, int]], horizon: int) 
         missing = np.isnan(mid)
         # Summing distances from the first mid keeps the running total, and so its rounding, small.
         offset = np.where(missing, 0.0, mid - mid[missing.argmin()])
-        total, gaps = np.cumsum(offset), np.cumsum(missing)
+        total = np.cumsum(offset)
+        gaps = np.cumsum(missing)
         change = (total[horizon:] - total[:-horizon]) / horizon - offset[:-horizon]
         known = (gaps[horizon:] == gaps[:-horizon]) & (mid[:-horizon] != 0)
         np.divide(change, np.abs(mid[:-horizon]), out=result[start : stop - horizon], where=known)

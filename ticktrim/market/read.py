@@ -44,6 +44,8 @@ def read(
     """
     sources = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if sources == [SIMULATED]:
+        if features:
+            raise InputError("the simulated market is a book, and is read whole: leave out --features")
         return replace(simulate(SIMULATED_ROWS), break_s=break_s)
     meaning = meaning or Meaning()
     kept = read_choices(Path(roles)) if roles else Choices()

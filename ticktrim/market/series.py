@@ -18,6 +18,7 @@ from ticktrim.market.times import SECOND_NS, changes_with, is_time_of_day
 
 _JUDGED_ROWS = 1 << 14  # the first ones, in which interleaved series must show
 _LEAST_TURNS = 10  # fewer changes of series could be chance
+_LEAST_TURNING = 0.01  # and so could a smaller share of the rows
 _APART = 4  # a step to another series is this many times a step within one
 _JUMP = 0.05  # a larger relative move of the mid in one tick suggests another instrument
 _COUNTING = 0.8  # the share of a counter's steps that are 1
@@ -105,7 +106,7 @@ def _is_apart(keyed: pl.DataFrame, probe: str, least_step: float, may_be_bucket:
     wander = pl.col(probe).std().over("series", "key")
     steps = keyed.select(across=step.over("series"), within=step.over("series", "key"), wander=wander)
     turns = steps.filter(pl.col("across") != pl.col("within"))
-    if len(turns) < max(_LEAST_TURNS, len(keyed) // 100):
+    if len(turns) < max(_LEAST_TURNS, _LEAST_TURNING * len(keyed)):
         return False
     across, within, spread = turns.mean().row(0)
     return across > _APART * max(within, least_step) and (not may_be_bucket or _APART * within < spread)
@@ -115,7 +116,8 @@ def _restarting(
     table: Table, roles: ColumnRoles, keys: Keys, series: np.ndarray, rows: np.ndarray, times_ns: np.ndarray | None
 ) -> dict[int, Role]:
     """The roles that follow if a column changes where the clock or a counter restarts, or the price jumps."""
-    order = np.argsort(series, kind="stable")
+    groups = pl.DataFrame({"series": series}).with_row_index().group_by("series", maintain_order=True).agg("index")
+    order = groups["index"].explode().to_numpy()  # each series' rows together
     within = np.diff(series[order]) == 0
 
     def changing_at(events: np.ndarray) -> list[int]:
@@ -132,10 +134,12 @@ def _restarting(
                 stretches = pl.DataFrame([series[order], keys[at][order]])
                 if stretches.n_unique() == stretches.to_struct().rle().len():  # unlike an hour, a run never returns
                     return {at: "run", counter: "index"}
-    if roles.is_book and not keys.keys() <= table.numbers.keys():
+    texts = [at for at in keys if at not in table.numbers]
+    if roles.is_book and texts:
         mid = mids(rows)[order]
-        for at in set(changing_at(np.abs(np.diff(mid)) > _JUMP * np.abs(mid[1:]))) - set(table.numbers):
-            return {at: "symbol"}
+        for at in changing_at(np.abs(np.diff(mid)) > _JUMP * np.abs(mid[1:])):
+            if at in texts:
+                return {at: "symbol"}
     return {}
 
 

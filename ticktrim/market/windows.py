@@ -1,5 +1,6 @@
 """Windows over ticks, held as indices, and their split in time."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -77,7 +78,7 @@ def _parts(ticks: Ticks) -> np.ndarray:
 
 
 def _too_few(ticks: Ticks, window: int, gap: int) -> InputError:
-    needed = -(-(window + gap + 1) * 100 // (_ENDS_PERCENT[1] - _ENDS_PERCENT[0]))
+    needed = math.ceil((window + gap + 1) * 100 / (_ENDS_PERCENT[1] - _ENDS_PERCENT[0]))
     if len(ticks) < needed:
         return InputError(
             f"{ticks.source} has {len(ticks):,} rows, but windows of {window} ticks need at least {needed:,} "

@@ -35,6 +35,7 @@ class CompiledStream(Stream):
         self.program = program
         self._state = state
         self._ring = state.ticks
+        self._missing = program.signature.missing
         self._work_scratch = scratch
         self._push_scratch: Scratch = scratch
 
@@ -70,8 +71,7 @@ class CompiledStream(Stream):
         numbers = np.ascontiguousarray(as_array(tick, shape, "the tick"), np.float64).view(np.float64)
         status = self._push_array(self._program_address, self._push_scratch.address, self._state_address, numbers)
         if status == Status.REFUSED:
-            missing = self.program.signature.missing
-            as_numbers(tick, self._ring.dtype, shape, "the tick", missing)  # raises, and names the column
+            as_numbers(tick, self._ring.dtype, shape, "the tick", self._missing)  # raises, and names the column
         return status
 
     def push_bytes(self, tick: bytes, doubles: bool) -> bytes | None:
@@ -102,8 +102,7 @@ class CompiledStream(Stream):
     def enter(self, tick: Any) -> None:
         ring = self._ring
         counters = self._state.counters
-        missing = self.program.signature.missing
-        ring[self.seen % len(ring)] = as_numbers(tick, ring.dtype, ring.shape[1:], "the tick", missing)
+        ring[self.seen % len(ring)] = as_numbers(tick, ring.dtype, ring.shape[1:], "the tick", self._missing)
         seen = self._seen[0] = self.seen + 1
         counters["first_answer"] = max(seen, len(ring) - 1)
         oldest = int(counters["oldest"])

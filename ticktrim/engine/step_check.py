@@ -10,7 +10,6 @@ from ticktrim.engine.checks import SignalError
 from ticktrim.engine.fallback import UncheckedStepError, WrongStepError
 from ticktrim.engine.stream import SLICE_US, Progress, Stream
 from ticktrim.engine.window import WindowRunner
-from ticktrim.errors import InputError
 from ticktrim.graph.execute import execute
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.probes import NOTHING_TO_CHECK, probes
@@ -49,5 +48,5 @@ def _signal_or_nan(
 ) -> np.ndarray:
     try:
         return np.asarray(call(given), np.float64)
-    except (InputError, SignalError):
+    except SignalError:
         return np.full(shape, math.nan)

@@ -20,6 +20,7 @@ class Stream(ABC):
     """Made by `Model.stream()`. Its state is its last T ticks: all else is rebuilt from those."""
 
     _ring: np.ndarray  # (T, features), with tick n in row n mod T
+    _missing: bool  # whether a tick may hold NaN
 
     @property
     @abstractmethod
@@ -93,7 +94,7 @@ class Stream(ABC):
         Bad history changes nothing.
         """
         window, features = self._ring.shape
-        rows = as_numbers(ticks, self._ring.dtype, (None, features), "the history")
+        rows = as_numbers(ticks, self._ring.dtype, (None, features), "the history", self._missing)
         self._start_from(rows[-window:])
 
 

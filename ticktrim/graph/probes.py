@@ -75,7 +75,7 @@ def _odd_ticks(usual: np.ndarray, missing: bool) -> np.ndarray:
     """Each stays in the windows that follow, so those that most models cannot digest come last."""
     with_gaps = np.where(np.arange(len(usual)) % 2, usual, np.nan)
     constant = np.full_like(usual, np.nan_to_num(usual[0]))
-    return np.array([*([with_gaps] if missing else []), constant, usual * _OUTLIER], usual.dtype)
+    return np.array([*([with_gaps] if missing else []), constant, np.zeros_like(usual), usual * _OUTLIER], usual.dtype)
 
 
 def _windows(ticks: np.ndarray, window: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A server among bad neighbours, over a long day, and fed bad messages.
 
-python -m benchmarks.survival [crowd] [soak] [rubbish]
+python -m benchmarks.survival [crowd] [soak] [rubbish] [storm]
 """
 
 import argparse
@@ -14,10 +14,12 @@ from benchmarks.publish import publish, table
 from testkit import survival
 from testkit.harness import serving
 from testkit.models import lstm
+from testkit.storm import FAULTS, storm
 
 CROWD_STREAMS = 200
 CROWD_S = 20
 SOAK_TICKS = 5_000_000
+STORM_ROUNDS = 8
 BAD_MESSAGES = 10_000
 
 
@@ -56,14 +58,23 @@ def rubbish(served, model):
     ]
 
 
-SCENARIOS = {"crowd": crowd, "rubbish": rubbish, "soak": soak}
+def storms():
+    counts = {transport: storm(transport, STORM_ROUNDS) for transport in ("poll", "grpcio")}
+    rows = [("faults", *(sum(each[fault] for fault in FAULTS) for each in counts.values()))]
+    for name in ("ticks", "stale", "expired", "recorded", "lost", "wrong", "wrong flags", "late without a flag"):
+        rows.append((name, *(f"{each[name]:,}" for each in counts.values())))
+    return table(["", *counts], rows)
+
+
+SCENARIOS = {"crowd": crowd, "rubbish": rubbish, "soak": soak}  # against one server
+NAMES = [*SCENARIOS, "storm"]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.survival")
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"of {', '.join(SCENARIOS)}; default: all")
-    names = parser.parse_args().scenarios or SCENARIOS
-    if unknown := set(names) - set(SCENARIOS):
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"of {', '.join(NAMES)}; default: all")
+    names = parser.parse_args().scenarios or NAMES
+    if unknown := set(names) - set(NAMES):
         parser.error(f"no scenario is named {unknown.pop()}")
     cores = sorted(os.sched_getaffinity(0))
     model = lstm()
@@ -72,6 +83,9 @@ def main():
         path.write_bytes(model)
         for name in names:
             os.sched_setaffinity(0, cores)
+            if name == "storm":
+                publish("benchmarks.md", name, storms())
+                continue
             with serving(path, "--cpu", cores[-1]) as served:
                 os.sched_setaffinity(0, cores[:-1] or cores)
                 publish("benchmarks.md", name, table(["", "measured"], SCENARIOS[name](served, model)))

@@ -1,6 +1,7 @@
 """Small real bundles, written in milliseconds, for tests that serve one."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -109,3 +110,22 @@ def contents(
 def write(path, **options):
     """Writes a bundle at `path`, over any that is there, and returns its manifest."""
     return write_bundle(path, *contents(**options), overwrite=True)
+
+
+def write_ladder(path, models):
+    """A bundle of these models of one signature, slowest first. The first is chosen, and the figures are made up."""
+    signature = signature_of(models[0])
+    widths = [2 ** (len(models) - index) for index in range(len(models))]
+    manifest, files = contents(widths=widths, chosen=0, features=signature.features)
+    calibration = io.BytesIO()
+    windows = np.random.default_rng(0).normal(size=(256, signature.window, signature.features))
+    np.save(calibration, windows.astype(signature.dtype))
+    files[CALIBRATION] = calibration.getvalue()
+
+    def holding(rung, model):
+        files[rung.file] = model
+        return replace(rung, version=version_of(model), fidelity=1.0, history=signature.window)
+
+    ladder = tuple(map(holding, manifest.ladder, models))
+    manifest = replace(manifest, signature=signature, dense=holding(manifest.dense, models[0]), ladder=ladder)
+    return write_bundle(path, manifest, files, overwrite=True)

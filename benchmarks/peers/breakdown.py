@@ -13,6 +13,7 @@ from benchmarks.peers.servers import Servers, tick_messages
 from ticktrim.client.pacing import poisson_s
 from ticktrim.runtime.limits import Limits
 from ticktrim.runtime.runtime import Runtime, warmed
+from ticktrim.runtime.runtimes import Runtimes
 from ticktrim.server.signals import TickConversation
 from ticktrim.wire.codec import PackedTick
 
@@ -68,7 +69,7 @@ def _socket_us(port: int, message: bytes, due_s: np.ndarray) -> np.ndarray:
 def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[str, float]:
     """The server's own code, called here with a pause and the catch-up between ticks."""
     runtime = Runtime(warmed(case.model.read_bytes(), case.name), Limits())
-    conversation = TickConversation(runtime)
+    conversation = TickConversation(Runtimes(runtime))
     symbol = runtime.open_symbol()
     stream = runtime.model.stream()
     rows = [window[-1].tobytes() for window in case.windows]

@@ -87,6 +87,11 @@ groups:
         labels: {severity: page}
         annotations: {summary: Over 1% of replies are stale.}
 
+      - alert: TicktrimRecordingDrops
+        expr: increase(ticktrim_recorded_ticks_total{result="dropped"}[5m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: Ticks are missing from the recording.}
+
       - alert: TicktrimDeployRefused
         expr: ticktrim_control_alert{alert=~"bundle_refused|pin_refused"} == 1
         for: 1m

@@ -258,6 +258,18 @@ tests:
           - exp_labels: {instance: ill, severity: page}
             exp_annotations: {summary: "Over 1% of replies are stale."}
 
+  - name: a recording drops ticks
+    interval: 15s
+    input_series:
+      - {series: 'ticktrim_recorded_ticks_total{instance="ill", result="dropped"}', values: 0x35 9x20}
+      - {series: 'ticktrim_recorded_ticks_total{instance="well", result="written"}', values: 0+1000x60}
+    alert_rule_test:
+      - alertname: TicktrimRecordingDrops
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: warning, result: dropped}
+            exp_annotations: {summary: "Ticks are missing from the recording."}
+
   - name: a slow copy is not a refused deployment
     interval: 15s
     input_series:

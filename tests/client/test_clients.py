@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import inspect
 import signal
 import subprocess
 import sys
@@ -41,7 +42,7 @@ class Waited:
 
     def __getattr__(self, name):
         member = getattr(self.client, name)
-        return (lambda *a, **k: self.runner.run(member(*a, **k))) if callable(member) else member
+        return (lambda *a, **k: self.runner.run(member(*a, **k))) if inspect.iscoroutinefunction(member) else member
 
 
 @pytest.fixture(params=[Client, Waited])
@@ -123,6 +124,28 @@ def test_killing_one_of_two_replicas_changes_no_signal(server, start, connect):
     with pytest.raises(InputError, match="sequence"):
         client.push("primed", ROWS[20], sequence=20)
     assert_same([client.push("primed", ROWS[20], sequence=21).signal], expected(ROWS[:21])[20:])
+
+
+def test_spread_symbols_stay_where_they_are_when_another_replica_dies(server, start, connect):
+    doomed, symbols = start(), [f"S{number}" for number in range(40)]
+    client = connect([doomed.address, server.address], spread=True)
+    signals = {symbol: pushed(client, ROWS[:10], symbol) for symbol in symbols}
+    moving = [symbol for symbol in symbols if client.address_of(symbol) == doomed.address]
+    assert 0 < doomed.metric("ticktrim_symbols") == len(moving) < len(symbols)
+    primes = server.metric("ticktrim_actions_total", action="prime")
+    kill(doomed)
+    for symbol in symbols:
+        assert_same(signals[symbol] + pushed(client, ROWS[10:12], symbol), expected(ROWS[:12]))
+    assert server.metric("ticktrim_actions_total", action="prime") == primes + len(moving)
+
+
+def test_a_tick_past_its_deadline_has_no_signal_and_a_wrong_model_is_one_clear_error(server, connect):
+    client = connect(server.address, deadline_s=1e-9, model="tiny")
+    client.prime("ES", ROWS[:10])
+    answer = client.push("ES", ROWS[10])
+    assert answer.expired and answer.signal is None and "expired" in repr(answer)
+    with pytest.raises(InputError, match="no model 'other': name one of 'tiny'"):
+        connect(server.address, model="other")
 
 
 def test_ticks_sent_during_an_outage_count_and_a_new_version_is_reported(start, connect, tmp_path):

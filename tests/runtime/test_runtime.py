@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from testkit import bundles
 from testkit.clock import Clock
 from testkit.models import FEATURES, WINDOW, lstm
 from testkit.talk import expected, random_rows, same
@@ -176,6 +177,14 @@ def test_flags_last_while_their_cause_is_in_the_window_through_primes_and_swaps(
         assert symbol.flags == wanted[at], at
         whole = rows[at + 1 - WINDOW : at + 1].tobytes()
         assert runtime.predict(whole, False, runtime.model)[1] == wanted[at] & OUT_OF_RANGE
+
+
+@pytest.mark.parametrize(("options", "restarts"), [({}, True), ({"break_s": 10**5}, False), ({"break_s": None}, False)])
+def test_a_night_restarts_the_window_of_a_model_that_states_no_break(options, restarts):
+    runtime = Runtime(warmed(bundles.mlp(8), "plain"), Limits(), **options)
+    symbol = runtime.open_symbol()
+    runtime.prime(symbol, ROWS[:WINDOW], 0, 1)
+    assert (runtime.push(symbol, ROWS[0].tobytes(), False, 0, 17 * 3600 * 10**9) is None) == restarts
 
 
 def test_new_ranges_judge_the_ticks_that_are_already_in_the_window():

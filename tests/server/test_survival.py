@@ -2,6 +2,7 @@
 
 from testkit.harness import wait_until
 from testkit.models import lstm
+from testkit.storm import storm
 from testkit.survival import crowd, rubbish, soak
 
 
@@ -28,3 +29,9 @@ def test_every_bad_message_gets_an_error_and_changes_no_signal(lstm_server):
     assert (result["unclear"], result["wrong"], len(result["kinds"])) == ([], 0, 22)
     assert lstm_server.metric("ticktrim_errors_total") == before + 1000
     assert "Traceback" not in lstm_server.output()
+
+
+def test_no_signal_is_lost_wrong_or_late_without_a_flag_in_a_storm(transport):
+    counts = storm(transport["TICKTRIM_TRANSPORT"], rounds=1)
+    assert [counts[name] for name in ("lost", "wrong", "wrong flags", "late without a flag")] == [0] * 4
+    assert counts["versions"] == 2 and counts["ticks"] > counts["expired"]

@@ -1,4 +1,7 @@
+from types import SimpleNamespace
+
 from ticktrim.runtime.counters import Counters
+from ticktrim.runtime.runtimes import Runtimes
 from ticktrim.server.warming import NAP_S, WARM_FOR_S, CacheWarmer
 
 
@@ -7,7 +10,7 @@ def touches_for(ticks, gap_s):
     now_s, touches, timers, counters = 0.0, [], [], Counters()
     warmer = CacheWarmer(
         lambda: touches.append(now_s),
-        counters,
+        Runtimes(SimpleNamespace(counters=counters, limits=None)),
         lambda delay_s, wake: timers.append((now_s + delay_s, wake)),
         lambda: now_s,
     )

@@ -18,56 +18,61 @@ StateOption = Annotated[Path | None, Option(metavar="DIR", help="The server's --
 ReplicaOption = Annotated[
     str | None, Option(metavar="ADDRESS", help="Which of this host's servers, if there are several.")
 ]
+ModelOption = Annotated[str | None, Option(metavar="NAME", help="Which of the server's models, if it has several.")]
 
 
 def status(
     target: Annotated[str, Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH.")] = "127.0.0.1:50051",
+    model: ModelOption = None,
     as_json: Annotated[bool, Option("--json", help="Print the server's description as JSON.")] = False,
     tls_ca: CaOption = None,
     tls_cert: CertOption = None,
     tls_key: KeyOption = None,
 ) -> None:
-    """Show a server's model, budget, p99, alerts and last decisions."""
+    """Show each model's version, budget, p99, alerts and last decisions."""
     from google.protobuf.json_format import MessageToDict
 
-    from ticktrim.client.blocking import Client
+    from ticktrim.client.blocking import describe_server
+    from ticktrim.client.session import choose_model
 
-    with Client(target, tls=client_tls(tls_ca, tls_cert, tls_key)) as client:
-        server = client.model
+    server = describe_server(target, client_tls(tls_ca, tls_cert, tls_key))
+    if model:
+        server = choose_model(server, model)
     if as_json:
         fields = MessageToDict(server, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
         print(json.dumps(fields, indent=2))
     else:
-        print(_status_text(server))
+        print(*map(_status_text, server.models or [server]), sep="\n\n\n")
 
 
 def pin(
     version: Annotated[str, Argument(metavar="VERSION", help="As status shows it, or its first few characters.")],
     target: ReplicaOption = None,
     state: StateOption = None,
+    model: ModelOption = None,
 ) -> None:
     """Serve one version and freeze the loop, until unpin. Run it on the server's host."""
     from ticktrim.control import pins
 
-    folder = pins.find_folder(state, target)
+    folder = pins.find_folder(state, target, model)
     version = pins.find_version(folder, version)
     live = pins.set_pin(folder, version)
     print(f"{version} is pinned and serves." if live else f"{version} is pinned, for when the server starts.")
 
 
-def unpin(target: ReplicaOption = None, state: StateOption = None) -> None:
+def unpin(target: ReplicaOption = None, state: StateOption = None, model: ModelOption = None) -> None:
     """Return to the bundle's model and let the loop work again. Run it on the server's host."""
     from ticktrim.control import pins
 
-    live = pins.set_pin(pins.find_folder(state, target), None)
+    live = pins.set_pin(pins.find_folder(state, target, model), None)
     print("Nothing is pinned." if live else "Nothing is pinned, for when the server starts.")
 
 
-def release(target: ReplicaOption = None, state: StateOption = None) -> None:
+def release(target: ReplicaOption = None, state: StateOption = None, model: ModelOption = None) -> None:
     """Let a new bundle that is held for its signals go live. Run it on the server's host."""
     from ticktrim.control import pins
 
-    version, live = pins.release_held(pins.find_folder(state, target))
+    version, live = pins.release_held(pins.find_folder(state, target, model))
     print(f"{version} is released." if live else f"{version} is released, for when the server starts.")
 
 

@@ -28,6 +28,9 @@ def replay(
         list[str],
         typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Repeat it for replicas to fail over to."),
     ],
+    model_name: Annotated[
+        str | None, typer.Option("--model", metavar="NAME", help="Which of the server's models, if it has several.")
+    ] = None,
     rate: Annotated[float, typer.Option(help="Ticks a second over all symbols, for Poisson timing.")] = 1000,
     timing: Annotated[
         Literal["poisson", "recorded"], typer.Option(help="Space ticks at random, or by the data's times.")
@@ -61,12 +64,14 @@ def replay(
     duration_s = parse_duration_us(duration) / 1e6 if duration else None
     timeout_s = parse_duration_us(timeout) / 1e6
     tls = client_tls(tls_ca, tls_cert, tls_key)
-    with Client(target, timeout_s=timeout_s, tls=tls) as client:
+    with Client(target, model=model_name, timeout_s=timeout_s, tls=tls) as client:
         model = client.model
-    ticks = data_options.read(data).for_model(_schema(model))
+    schema = _schema(model)
+    ticks = data_options.read(data, schema.meaning, model.missing).for_model(schema)
     result = send_ticks(
         target,
         ticks.rows,
+        model_name=model_name,
         runs=ticks.runs,
         times_ns=ticks.times_ns,
         rate_hz=rate if timing == "poisson" else None,
@@ -92,8 +97,10 @@ def _announce(ticks: int, duration_s: float) -> None:
 def _schema(model: "Description") -> "TickSchema":
     from ticktrim.graph.signature import Meaning
     from ticktrim.market.ticks import TickSchema
+    from ticktrim.tick_rules import BREAK_S
 
-    meaning = Meaning(tuple(model.inputs), tuple(model.outputs), model.break_s or None)
+    own_break_s = None if model.break_s in (0, BREAK_S) else model.break_s  # --break may replace a mere default
+    meaning = Meaning(tuple(model.inputs), tuple(model.outputs), own_break_s)
     return TickSchema(model.window, model.features, model.dtype, tuple(model.signal_shape), meaning)
 
 

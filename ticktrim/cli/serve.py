@@ -11,12 +11,13 @@ from ticktrim.errors import InputError
 from ticktrim.graph.options import ModelOptions
 from ticktrim.runtime.limits import MB, Limits
 from ticktrim.system.cores import share_cores
+from ticktrim.tick_rules import BREAK_S
 from ticktrim.units import parse_duration_us
 
 
 @takes_model_options
 def serve(
-    model: Annotated[Path, Argument(metavar="MODEL_OR_BUNDLE", help="An ONNX file or a bundle.")],
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files or bundles.")],
     listen: Annotated[
         list[str], Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH; port 0 picks one. Repeatable.")
     ] = ["127.0.0.1:50051"],  # noqa: B006
@@ -37,6 +38,21 @@ def serve(
     state: Annotated[
         Path | None, Option(metavar="DIR", help="Where decisions, pins and the models that served are kept.")
     ] = None,
+    transport: Annotated[
+        Literal["auto", "poll", "grpcio"],
+        Option(help="What speaks gRPC: libnghttp2, polled, or grpcio. auto polls where that library is installed."),
+    ] = "auto",
+    max_age: Annotated[str, Option(metavar="TIME", help="Flag a reply as stale if its tick waited longer.")] = "10ms",
+    pause: Annotated[
+        str,
+        Option(
+            "--break", metavar="TIME", help="For a model that states none: the pause that restarts a window, or off."
+        ),
+    ] = f"{BREAK_S:g}s",
+    record: Annotated[
+        Path | None, Option(metavar="DIR", help="Write each tick, signal, flag and version to Parquet files here.")
+    ] = None,
+    record_mb: Annotated[int, Option(min=1, help="The most that those files take. The oldest make room.")] = 10_240,
     cpu: Annotated[int | None, Option(metavar="N", help="Pin the server to this core.")] = None,
     stay_hot: Annotated[
         bool, Option("--stay-hot", help="Spend the whole of --cpu on keeping the model in cache.")
@@ -65,17 +81,19 @@ def serve(
     *,
     model_options: ModelOptions,
 ) -> None:
-    """Serve a model over gRPC and, for a bundle, hold it inside its budget."""
+    """Serve models over gRPC, and hold each bundle inside its budget."""
     if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
         raise InputError("TLS needs the server's certificate and its key: pass both --tls-cert and --tls-key")
     if stay_hot and cpu is None:
         raise InputError("--stay-hot spends a whole core: name one with --cpu")
 
     from ticktrim.control.loop import Settings
-    from ticktrim.control.serve import serve_path
+    from ticktrim.control.serve import serve_paths
     from ticktrim.runtime.limits import Limits
+    from ticktrim.runtime.recording.records import Destination
     from ticktrim.server.listen import Endpoints, ServerTls, parse_address
     from ticktrim.server.run import Options
+    from ticktrim.server.transport import choose_transport
 
     options = Options(
         endpoints=Endpoints(
@@ -92,11 +110,19 @@ def serve(
             symbols=max_symbols,
             state_bytes=max_state_mb * MB,
             sequence_idle_s=parse_duration_us(sequence_idle) / 1e6,
+            max_age_s=parse_duration_us(max_age) / 1e6,
         ),
         cores=share_cores(cpu),
         budget_us=None if budget is None else parse_duration_us(budget),
         stay_hot=stay_hot,
+        break_s=None if pause == "off" else parse_duration_us(pause) / 1e6,
+        transport=choose_transport(transport),
         slice_us=math.inf if catch_up_slice == "off" else parse_duration_us(catch_up_slice),
     )
-    settings = Settings(model, reprune, prometheus, state)
-    serve_path(settings, options, lambda ready: print(*ready.lines, "ready", sep="\n", flush=True), model_options)
+    serve_paths(
+        [Settings(path, reprune, prometheus, state) for path in models],
+        options,
+        lambda ready: print(*ready.lines, "ready", sep="\n", flush=True),
+        model_options,
+        Destination(record, record_mb * MB) if record else None,
+    )

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from ticktrim.client.channel import Tls, addresses
 from ticktrim.client.link import BlockingLink
-from ticktrim.client.request_log import Request
-from ticktrim.client.session import FAILOVER_S, TIMEOUT_S, Answer, ClientSession
-from ticktrim.errors import TicktrimError
+from ticktrim.client.request_log import ReplicaError, Request
+from ticktrim.client.session import FAILOVER_S, NO_SERVER, TIMEOUT_S, Answer, ClientSession
+from ticktrim.client.spread import Sessions
+from ticktrim.errors import InputError, TicktrimError
 from ticktrim.wire import signals_pb2 as pb
 
 _Returned = TypeVar("_Returned")
@@ -21,21 +22,30 @@ class Client:
 
     When that replica dies, or is silent for `failover_s`, the client moves to the next and refills it.
     A call with no reply after `timeout_s` raises `ReplyTimeoutError`. Threads may share a client: they take turns.
+
+    `model` names one of a server's several. With `spread`, each symbol goes to one of `targets` by its hash.
+    A tick that the server gets to more than `deadline_s` after it was sent enters its window with no signal.
     """
 
     def __init__(
         self,
         targets: str | Sequence[str] = "127.0.0.1:50051",
         *,
+        model: str | None = None,
+        spread: bool = False,
+        deadline_s: float | None = None,
         timeout_s: float = TIMEOUT_S,
         failover_s: float = FAILOVER_S,
         tls: Tls | None = None,
     ) -> None:
-        self._link = BlockingLink(tls)
-        self._session = ClientSession(self._link, addresses(targets), timeout_s, failover_s)
-        self._lock = Lock()
+        self._sessions = Sessions(
+            addresses(targets),
+            spread,
+            lambda order: ClientSession(BlockingLink(tls), order, timeout_s, failover_s, model, deadline_s),
+        )
+        self._locks = {session: Lock() for session in self._sessions.all}
         try:
-            run_sync(self._session.connect())
+            run_sync(self._sessions.connect())
         except BaseException:
             self.close()
             raise
@@ -43,32 +53,37 @@ class Client:
     @property
     def model(self) -> pb.Description:
         """How the replica in use described its model when the client reached it."""
-        return self._session.log.model
+        return self._sessions.first.log.model
 
     @property
     def address(self) -> str:
-        """The replica in use."""
-        return self._session.address
+        """The replica in use. With `spread`, the one that gets window calls."""
+        return self._sessions.first.address
+
+    def address_of(self, symbol: str) -> str:
+        """The replica that gets this symbol's ticks."""
+        return self._sessions.of(symbol).address
 
     def push(self, symbol: str, tick: ArrayLike, *, sequence: int = 0, event_time_ns: int = 0) -> Answer:
         """Appends one tick to the symbol's window. A tick that raises `InputError` did not enter it."""
-        return self._call(self._session.push, symbol, tick, sequence, event_time_ns)
+        return self._call(self._sessions.of(symbol), ClientSession.push, symbol, tick, sequence, event_time_ns)
 
     def predict(self, window: ArrayLike) -> Answer:
         """The signal for one whole window, oldest tick first."""
-        return self._call(self._session.predict, window)
+        return self._call(self._sessions.first, ClientSession.predict, window)
 
     def prime(self, symbol: str, ticks: ArrayLike, *, sequence: int = 0, event_time_ns: int = 0) -> None:
         """Replaces the symbol's window. `sequence` and `event_time_ns` are those of the last tick."""
-        self._call(self._session.prime, symbol, ticks, sequence, event_time_ns)
+        self._call(self._sessions.of(symbol), ClientSession.prime, symbol, ticks, sequence, event_time_ns)
 
     def reset(self, symbol: str) -> None:
         """Forgets the symbol, here and on the server."""
-        self._call(self._session.reset, symbol)
+        self._call(self._sessions.forget(symbol), ClientSession.reset, symbol)
 
     def close(self) -> None:
-        with self._lock:
-            self._session.close()
+        for session, lock in self._locks.items():
+            with lock:
+                session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -76,21 +91,35 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, submit: Callable[..., Request], *arguments: Any) -> Answer:
-        with self._lock:
+    def _call(self, session: ClientSession, submit: Callable[..., Request], *arguments: Any) -> Answer:
+        with self._locks[session]:
             try:
-                return run_sync(self._session.answer(submit(*arguments)))
+                return run_sync(session.answer(submit(session, *arguments)))
             except TicktrimError:
                 raise
             except BaseException:
                 # Ctrl-C can strike between taking a reply and recording it, which would pair all later ones wrongly.
-                self._session.leave_replica("the client was interrupted")
+                session.leave_replica("the client was interrupted")
                 raise
 
     def __del__(self) -> None:
         # The link's threads would keep a forgotten client's stream, and its state on the server, for ever.
-        if hasattr(self, "_lock"):
-            self._link.drop()
+        for session in getattr(self, "_locks", ()):
+            session.close()
+
+
+def describe_server(address: str, tls: Tls | None) -> pb.Description:
+    """What one server says of itself, however many models it has."""
+    link = BlockingLink(tls)
+    cause = "silent"
+    try:
+        if server := run_sync(link.describe(address, TIMEOUT_S, TIMEOUT_S)):
+            return server
+    except ReplicaError as error:
+        cause = str(error)
+    finally:
+        link.drop()
+    raise InputError(NO_SERVER.format(f"{address}: {cause}"))
 
 
 def run_sync(steps: Coroutine[Any, Any, _Returned]) -> _Returned:

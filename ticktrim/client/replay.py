@@ -35,6 +35,7 @@ def replay(
     targets: str | Sequence[str],
     rows: np.ndarray,
     *,
+    model_name: str | None = None,
     runs: Sequence[RunBounds] | None = None,
     times_ns: np.ndarray | None = None,
     rate_hz: float | None = 1000.0,
@@ -53,7 +54,8 @@ def replay(
     Each of `runs` is (symbol, start, stop) and begins with an empty window. `symbols` cuts each symbol's rows
     into that many, sent side by side. Arrivals are Poisson at `rate_hz` in all; if that is None, they follow
     `times_ns`, `speed` times as fast. A replica that dies, or is silent for `timeout_s`, is replaced by the next.
-    `starting` is told how many ticks will be sent, and over how many seconds.
+    `starting` is told how many ticks will be sent, and over how many seconds. `model_name` chooses among a
+    server's several models.
     """
     amounts = {"rate": rate_hz, "speed": speed, "symbols": symbols, "count": count, "duration": duration_s}
     for name, value in amounts.items():
@@ -71,7 +73,7 @@ def replay(
         check_symbol(symbol)
 
     link = BlockingLink(tls)
-    session = ClientSession(link, addresses(targets), timeout_s, timeout_s)
+    session = ClientSession(link, addresses(targets), timeout_s, timeout_s, model_name)
     try:
         run_sync(session.connect())
         model = session.log.model

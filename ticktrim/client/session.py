@@ -4,6 +4,7 @@ It is written as coroutines over a `Link`. The blocking client's link never susp
 coroutines run to their end in one step, with no event loop.
 """
 
+import math
 from collections.abc import Sequence
 from time import monotonic, time_ns
 from typing import Any, Protocol
@@ -19,7 +20,9 @@ from ticktrim.wire import signals_pb2 as pb
 
 TIMEOUT_S = 5.0
 FAILOVER_S = 1.0
+NO_SERVER = "no server answers ({}): start `ticktrim serve`, or check the address and TLS"
 _RETRY_PAUSE_S = 0.02  # before a replica that failed is asked again
+_LONGEST_DEADLINE_S = 2**63 / 1e9
 _REFUSED = pb.STATUS_REFUSED
 _FAILED = pb.STATUS_FAILED
 _EXPIRED = pb.STATUS_EXPIRED
@@ -86,6 +89,17 @@ class Answer:
         return f"Answer({', '.join([f'signal={self.signal}', f'version={self.version!r}', *flags])})"
 
 
+def choose_model(server: pb.Description, name: str | None) -> pb.Description:
+    """Of the models that a server has described, the one with this name, or else its only one."""
+    models = server.models or [server]
+    found = [model for model in models if not name or model.name == name]
+    if len(found) != 1:
+        names = ", ".join(repr(model.name) for model in models)
+        cause = f"no model {name!r}" if name else "several models"
+        raise InputError(f"the server has {cause}: name one of {names} with model= or --model")
+    return found[0]
+
+
 class Link(Protocol):
     """At most one open stream, to one replica. Its methods raise `ReplicaError` when that replica fails."""
 
@@ -105,9 +119,21 @@ class ClientSession:
     `push`, `predict`, `prime` and `reset` send a request and return at once; `answer` waits for its reply.
     """
 
-    def __init__(self, link: Link, addresses: Sequence[str], timeout_s: float, failover_s: float) -> None:
+    def __init__(
+        self,
+        link: Link,
+        addresses: Sequence[str],
+        timeout_s: float,
+        failover_s: float,
+        model: str | None = None,
+        deadline_s: float | None = None,
+    ) -> None:
         if not (timeout_s > 0 and failover_s > 0):
             raise InputError("timeout_s and failover_s must be positive numbers of seconds")
+        if deadline_s is not None and not 0 < deadline_s < _LONGEST_DEADLINE_S:
+            raise InputError("deadline_s must be a positive number of seconds, or None")
+        self._model_name = model
+        self._options = pb.Tick(model=model, timeout_ns=math.ceil((deadline_s or 0) * 1e9)).SerializeToString()
         self._link = link
         self._addresses = addresses
         self._timeout_s = timeout_s
@@ -138,11 +164,12 @@ class ClientSession:
         """Long enough to reach the last replica, even if all before it are silent."""
         return max(self._timeout_s, self._failover_s * len(self._addresses))
 
-    async def connect(self) -> None:
+    async def connect(self, like: pb.Description | None = None) -> None:
+        """With `like`, a replica whose model reads or writes something else is passed over."""
+        if like is not None:
+            self._log = RequestLog(like, self._options)
         if not await self.find_replica(monotonic() + self.search_s):
-            raise InputError(
-                f"no server answers ({self.failures()}): start `ticktrim serve`, or check the address and TLS"
-            )
+            raise InputError(NO_SERVER.format(self.failures()))
         self._link.open(self.address)
         self._streaming = True
         self._dtype = self.log.dtype
@@ -183,13 +210,22 @@ class ClientSession:
                 await self._link.sleep(min(retry_s, deadline_s) - now_s)
                 continue
             try:
-                if model := await self._link.describe(self.address, self._failover_s, deadline_s - now_s):
-                    self._log = self._log or RequestLog(model)
+                if server := await self._link.describe(self.address, self._failover_s, deadline_s - now_s):
+                    model = self._choose_model(server)
+                    self._log = self._log or RequestLog(model, self._options)
                     self._log.accept(model)
                     return True
             except ReplicaError as error:
                 self.leave_replica(str(error))
         return False
+
+    def _choose_model(self, server: pb.Description) -> pb.Description:
+        try:
+            return choose_model(server, self._model_name)
+        except InputError as error:
+            if self._log is None and len(self._addresses) == 1:
+                raise
+            raise ReplicaError(str(error)) from None
 
     def leave_replica(self, reason: str) -> None:
         """Drops the stream and moves on to the next address. Unanswered requests will be sent again."""

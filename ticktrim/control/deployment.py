@@ -175,6 +175,7 @@ class Deployment:
             ladder=tuple(rungs(self.bundle.manifest)),
             refused_pins=self._refused_pins,
             held=self.held,
+            model=self._runtime.name,
         )
         if summary != self._published:
             self._published = summary

@@ -11,25 +11,41 @@ WAIT_S = 60.0
 _POLL_S = 0.02
 
 
-def find_folder(state: Path | None, target: str | None) -> StateFolder:
+def find_folder(state: Path | None, target: str | None, model: str | None = None) -> StateFolder:
     """The folder given, or else the one default folder that fits. Running servers come first."""
     if state:
-        if not (state / LOCK).is_file():
-            raise InputError(f"{state} is not a state folder: give the one that serve printed")
-        return StateFolder(state)
+        return _given_folder(state, model)
     folders = [StateFolder(lock.parent) for lock in sorted(default_root().glob(f"*/{LOCK}"))]
+    if model:
+        folders = [folder for folder in folders if _summary(folder).model == model]
     if target:
         folders = [folder for folder in folders if any(_reaches(target, each) for each in _summary(folder).addresses)]
     folders = [folder for folder in folders if folder.in_use()] or folders
     if not folders:
         raise InputError(
-            f"no server{f' at {target}' if target else ''} keeps its state under {default_root()}: "
+            f"no server{f' of {model}' if model else ''}{f' at {target}' if target else ''} "
+            f"keeps its state under {default_root()}: "
             "on the host that serves the bundle, give --state the folder that serve printed"
         )
     if len(folders) > 1:
         listed = "; ".join(f"{folder.path} at {', '.join(_summary(folder).addresses)}" for folder in folders)
-        raise InputError(f"there are several servers ({listed}): choose one with --target or --state")
+        raise InputError(f"there are several servers or models ({listed}): choose with --target, --model or --state")
     return folders[0]
+
+
+def _given_folder(state: Path, model: str | None) -> StateFolder:
+    """A server with several models keeps a folder for each in its `--state`."""
+    inside = {lock.parent.name: lock.parent for lock in sorted(state.glob(f"*/{LOCK}"))}
+    if model in inside:
+        return StateFolder(inside[model])
+    if (state / LOCK).is_file():
+        folder = StateFolder(state)
+        if model and _summary(folder).model not in (model, None):
+            raise InputError(f"{state} is the state of {_summary(folder).model}, not of {model}: check --model")
+        return folder
+    if inside:
+        raise InputError(f"{state} holds the state of {', '.join(inside)}: choose one with --model")
+    raise InputError(f"{state} is not a state folder: give the one that serve printed")
 
 
 def find_version(folder: StateFolder, start: str) -> str:

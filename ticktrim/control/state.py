@@ -51,6 +51,7 @@ class Summary:
     ladder: tuple[str, ...] = ()  # the current bundle's versions, which need not have served
     refused_pins: dict[str, str] = field(default_factory=dict)  # version, or "" for an unpin: why
     held: Held | None = None
+    model: str | None = None  # its name
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from ticktrim.control.loop import Settings
-from ticktrim.control.serve import serve_path
+from ticktrim.control.serve import serve_paths
 from ticktrim.errors import TicktrimError
 from ticktrim.server.listen import Address, Endpoints
 from ticktrim.server.run import Options
@@ -29,4 +29,4 @@ def _serve(connection: Connection, path: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="ticktrim-") as state:
         settings = Settings(path, reprune="off", state=Path(state) if path.is_dir() else None)
         options = Options(Endpoints(grpc=(Address("127.0.0.1", 0),), metrics=None))
-        serve_path(settings, options, lambda ready: connection.send(ready.addresses[0]))
+        serve_paths([settings], options, lambda ready: connection.send(ready.addresses[0]))

@@ -12,7 +12,7 @@ from ticktrim.engine.model import Model
 from ticktrim.errors import TicktrimError
 from ticktrim.runtime.limits import Limits
 from ticktrim.server.listen import Address, Endpoints
-from ticktrim.server.run import Options, serve
+from ticktrim.server.run import Options, ServedModel, serve
 from ticktrim.server.serving_loop import ServingLoop
 from ticktrim.system.process import Child
 
@@ -69,7 +69,8 @@ def _serve_on_request(connection: Connection, first: bytes) -> None:
     parent = None if len(tempfile.gettempdir()) < _LONGEST_TEMPORARY_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="ticktrim-", dir=parent) as folder:
         options = Options(Endpoints(grpc=(Address(f"{folder}/grpc", None),), metrics=None), _LIMITS)
-        serve(first, "candidate", options, _Requests(connection), lambda ready: connection.send(ready.addresses[0]))
+        served = ServedModel(first, "candidate", _Requests(connection))
+        serve([served], options, lambda ready: connection.send(ready.addresses[0]))
 
 
 class _Requests:

@@ -19,6 +19,7 @@ from ticktrim.graph.signature import Meaning, Signature
 from ticktrim.runtime.counters import Counters
 from ticktrim.runtime.limits import Limits, Refusal
 from ticktrim.runtime.ranges import InputRanges
+from ticktrim.runtime.recording.recorder import Recorder
 from ticktrim.runtime.scheduler import Scheduler
 from ticktrim.runtime.sequences import Sequences
 from ticktrim.runtime.swap import Swap
@@ -51,6 +52,7 @@ class Runtime:
         slice_us: float = SLICE_US,
         clock: Callable[[], float] = time.monotonic,
         break_s: float | None = BREAK_S,
+        recorder: Recorder | None = None,
     ) -> None:
         """`break_s` is the trading break for a model that states none. With None, no pause is one."""
         self.name = model.name
@@ -59,6 +61,7 @@ class Runtime:
         self.counters = Counters(limits.max_age_s)
         self.symbols: dict[Symbol, None] = {}  # an ordered set
         self.sequences = Sequences(self.open_symbol, self.close_symbol, clock)
+        self.recorder = recorder
         self._clock = clock
         self._default_break_s = break_s
         self._scheduler = Scheduler(slice_us)
@@ -131,8 +134,14 @@ class Runtime:
         self._answer = signal
         self._changed(symbol)
         if failure:
+            self.record(symbol, row, None)
             raise Refusal("signal_not_finite", failure)
         return signal
+
+    def record(self, symbol: Symbol, row: bytes, signal: bytes | None) -> None:
+        """Call it after each `push` that returns, once `symbol.flags` are all that the reply has."""
+        if self.recorder is not None:
+            self.recorder.add(symbol, row, signal or b"")
 
     def _hold_or_restart(self, symbol: Symbol, row: bytes, doubles: bool, sequence: int, event_time_ns: int) -> int:
         """Refuses a repeat, unless it shows that the feed has restarted. Returns the flag `RESTARTED` or no flag."""
@@ -213,6 +222,8 @@ class Runtime:
         symbol.restarts += 1
         symbol.rebuilding = True
         symbol.filling = True
+        if self.recorder is not None:
+            self.recorder.end_run(symbol)
         symbol.gap_left = 0 if after_gap is None else max(0, gap_lasts(self._window) - after_gap)
         symbol.far_left = self._far_left(rows)
         self._answered = None
@@ -278,6 +289,8 @@ class Runtime:
     def close_symbol(self, symbol: Symbol) -> None:
         del self.symbols[symbol]
         self._unmoved.pop(symbol, None)
+        if self.recorder is not None:
+            self.recorder.end_run(symbol)
         self._scheduler.discard(symbol.stream)
         for swap in (self._swap, self._last_swap):
             if swap is not None:
@@ -311,7 +324,7 @@ class Runtime:
             else:
                 self._last_swap = None
             return True
-        return more
+        return more or (self.recorder is not None and self.recorder.send())
 
     @property
     def rebuilding(self) -> bool:
@@ -363,6 +376,8 @@ class Runtime:
         """
         assert self._swap is None or self._swap.result.cancelled(), "one swap at a time"
         self.check_signature(model.signature)
+        if self.model.signature.missing and not model.signature.missing:
+            raise InputError("the new model takes no missing values, which clients may send: serve it as a new server")
         while len(self.symbols) * model.state_bytes > self.limits.state_bytes:
             if not self.sequences.evict_one(self.limits.sequence_idle_s):
                 raise InputError("the new model's state for the open symbols does not fit: raise --max-state-mb")
@@ -395,6 +410,8 @@ class Runtime:
         self.model = model
         self.break_s = model.signature.meaning.break_s or self._default_break_s
         self._longest_pause_ns = longest_pause_ns(self.break_s)
+        if self.recorder is not None:
+            self.recorder.set_version(model.version)
         self._window = model.signature.window
         self._zero_row = np.zeros(model.signature.features).tobytes()
 

@@ -19,6 +19,7 @@ class Symbol:
         "outdated",
         "rebuilding",
         "restarts",
+        "run",
         "sequence",
         "stream",
     )
@@ -34,6 +35,7 @@ class Symbol:
         self.far_left = 0  # likewise for the newest tick that was out of range
         self.held: list[HeldTick] = []  # see `tick_rules.hold_or_restart`
         self.restarts = 0  # how often its window was replaced instead of moved on
+        self.run = 0  # its number in the recording; 0 while it has none
         self.outdated = False  # the model or its ranges have changed since the runtime last looked at it
         self.rebuilding = False  # ticks have entered its stream with no work done on them
         self.lone_answers = 0  # computed from the window alone, during this rebuild

@@ -1,11 +1,11 @@
-"""When the serving loop gives the runtime its turns between ticks."""
+"""When the serving loop gives the runtimes their turns between ticks."""
 
 import asyncio
 import os
 from collections.abc import Callable
 from time import perf_counter
 
-from ticktrim.runtime.runtime import Runtime
+from ticktrim.runtime.runtimes import Runtimes
 from ticktrim.server.warming import CacheWarmer
 
 LONGEST_WAIT_S = 0.001  # ticks that never let up still leave a swap one turn this often
@@ -19,9 +19,9 @@ class BackgroundWork:
     a loop of its own calls `hand_over`, and then runs the slices itself.
     """
 
-    def __init__(self, runtime: Runtime, warmer: CacheWarmer, stay_hot: bool) -> None:
+    def __init__(self, runtimes: Runtimes, warmer: CacheWarmer, stay_hot: bool) -> None:
         """With `stay_hot`, time that is left over is spent on keeping the caches warm, and the loop never sleeps."""
-        self._runtime = runtime
+        self._runtimes = runtimes
         self._warmer = warmer
         self._stay_hot = stay_hot
         self._loop = asyncio.get_running_loop()
@@ -38,13 +38,13 @@ class BackgroundWork:
 
     def run_slice(self) -> bool:
         """Returns whether work is left."""
-        more = self._runtime.work(perf_counter() - self._last_turn_s)
+        more = self._runtimes.work(perf_counter() - self._last_turn_s)
         self._last_turn_s = perf_counter()
         return more
 
     def is_overdue(self) -> bool:
         """Whether a slice must run although ticks are waiting."""
-        return self._runtime.swapping and perf_counter() - self._last_turn_s >= LONGEST_WAIT_S
+        return self._runtimes.swapping and perf_counter() - self._last_turn_s >= LONGEST_WAIT_S
 
     def rest(self) -> None:
         """Call it when work has run out and the loop goes to sleep."""
@@ -80,12 +80,12 @@ class BackgroundWork:
         self._loop.call_soon(self._loop.call_soon, self._turn)
 
     def _spin(self, turn_before_s: float) -> None:
-        counters = self._runtime.counters
+        ticks = self._runtimes.ticks
         self._warmer.touch()
         self._yield_from_s = 0.0  # there is no work to starve
-        if self._idle_at_tick == counters.ticks:  # nothing but spinning since the last turn, so it is not load
-            counters.spun_s += perf_counter() - turn_before_s
-        self._idle_at_tick = counters.ticks
+        if self._idle_at_tick == ticks:  # nothing but spinning since the last turn, so it is not load
+            self._runtimes.count_spin(perf_counter() - turn_before_s)
+        self._idle_at_tick = ticks
 
     def _yield_core(self) -> None:
         """A tick comes through two of gRPC's threads, and the kernel need not let them interrupt this one."""

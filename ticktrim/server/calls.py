@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ticktrim.runtime.limits import Refusal
-from ticktrim.runtime.runtime import Runtime
+from ticktrim.runtime.runtimes import Runtimes
 
 QUIET_S = 0.5  # on SIGTERM, everything received has been answered once nothing comes for this long
 GRACE_S = 5.0  # and a client that goes on sending, or does not read, is cut off after this long
@@ -15,8 +15,8 @@ GRACE_S = 5.0  # and a client that goes on sending, or does not read, is cut off
 class OpenCalls:
     """Counts open streams and unfinished replies, over all protocols."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtimes: Runtimes) -> None:
+        self._runtimes = runtimes
         self.streams = 0
         self.draining = False
         self._unfinished = 0  # a batch's reply, or one that its client has yet to make room for
@@ -26,7 +26,7 @@ class OpenCalls:
         """Holds a place for one stream, or refuses it."""
         if self.draining:
             raise Refusal("shutting_down", "the server is shutting down: use another")
-        if self.streams >= self._runtime.limits.streams:
+        if self.streams >= self._runtimes.limits.streams:
             raise Refusal(
                 "limit", f"the server has its limit of {self.streams} streams open: close one, or raise --max-streams"
             )
@@ -49,7 +49,7 @@ class OpenCalls:
         deadline_s = time.monotonic() + GRACE_S
         counted = None
         while time.monotonic() < deadline_s:
-            messages = self._runtime.counters.messages
+            messages = self._runtimes.messages
             still_sending = self.streams and messages != counted
             if not (self._unfinished or still_sending):
                 return

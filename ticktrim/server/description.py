@@ -2,12 +2,12 @@
 
 import time
 
-from ticktrim.server.serving_loop import ServingLoop
+from ticktrim.runtime.runtime import Runtime
+from ticktrim.server.calls import OpenCalls
 from ticktrim.wire import signals_pb2 as pb
 
 
-def describe(serving: ServingLoop, control: pb.Control | None) -> pb.Description:
-    runtime = serving.runtime
+def describe(runtime: Runtime, calls: OpenCalls, control: pb.Control | None) -> pb.Description:
     signature = runtime.model.signature
     counters = runtime.counters
     return pb.Description(
@@ -32,7 +32,7 @@ def describe(serving: ServingLoop, control: pb.Control | None) -> pb.Description
             uptime_s=time.monotonic() - counters.started_s,
             ticks=counters.ticks,
             errors=sum(counters.errors.values()),
-            streams=serving.calls.streams,
+            streams=calls.streams,
             symbols=len(runtime.symbols),
             p50_us=counters.recent_us(0.5),
             p99_us=counters.recent_us(0.99),

@@ -2,18 +2,17 @@
 
 import asyncio
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ticktrim.bundle.manifest import Calls
 from ticktrim.flags import FLAGS
 from ticktrim.runtime.counters import is_expired
 from ticktrim.runtime.limits import BATCH_WINDOWS, Refusal, check_symbol
-from ticktrim.runtime.runtime import check_order
+from ticktrim.runtime.runtime import Runtime, check_order
 from ticktrim.runtime.sequences import Connection, Owner
 from ticktrim.server import tensors
-from ticktrim.server.inference_metadata import check_model, metadata_methods, parse
+from ticktrim.server.inference_metadata import find_model, metadata_methods, parse
 from ticktrim.server.methods import Bidirectional, Methods, Unary
 from ticktrim.server.serving_loop import ServingLoop
 from ticktrim.wire import inference_pb2 as oip
@@ -39,28 +38,33 @@ _TYPE_NAMES = {int: "an integer", str: "a string", bool: "a boolean"}
 _NEVER_NEGATIVE = ("timeout", "sequence_number", "rows_after_gap")
 
 
+class _Answer(NamedTuple):
+    signals: list[bytes]
+    flags: int
+    latency_ns: int
+
+
 def inference_methods(serving: ServingLoop) -> Methods:
     async def infer(message: bytes, received_ns: int, connection: Connection) -> bytes:
-        return await InferConversation(serving, connection, owned=None).answer_once(message, received_ns)
+        return await InferConversation(serving, connection, is_stream=False).answer_once(message, received_ns)
 
     return {
         **metadata_methods(serving),
         "ModelInfer": Unary(infer),
-        "ModelStreamInfer": Bidirectional(lambda connection: InferConversation(serving, connection, owned=set())),
+        "ModelStreamInfer": Bidirectional(lambda connection: InferConversation(serving, connection, is_stream=True)),
     }
 
 
 class InferConversation:
     """Answers `ModelInferRequest`s: those of one stream, or one unary call."""
 
-    def __init__(self, serving: ServingLoop, connection: Connection, owned: Owner | None) -> None:
-        """`owned` collects the sequences that end with the stream. Unary calls own none."""
-        self._runtime = serving.runtime
+    def __init__(self, serving: ServingLoop, connection: Connection, is_stream: bool) -> None:
+        self._runtimes = serving.runtimes
+        self._runtime = serving.runtime  # of the request in hand
         self._calls = serving.calls
         self._connection = connection
-        self._owned = owned
-        self._signature = serving.runtime.model.signature  # a swap keeps every name and shape
-        self._doubles = self._signature.dtype == "float64"
+        self._is_stream = is_stream
+        self._owned: dict[Runtime, Owner] = {}  # the sequences that end with the stream
 
     async def answer_once(self, message: bytes, received_ns: int) -> bytes:
         response = oip.ModelInferResponse()
@@ -78,32 +82,29 @@ class InferConversation:
         return reply.SerializeToString()
 
     def close(self) -> None:
-        while self._owned:
-            self._runtime.sequences.end(self._owned.pop())
+        for runtime, keys in self._owned.items():
+            while keys:
+                runtime.sequences.end(keys.pop())
 
     async def _infer(self, message: bytes, response: oip.ModelInferResponse, received_ns: int) -> None:
-        runtime = self._runtime
-        model = runtime.model
         request = parse(oip.ModelInferRequest, message)
         response.id = request.id
+        runtime = self._runtime = find_model(self._runtimes, request.model_name, request.model_version)
+        model = runtime.model
+        self._signature = model.signature
+        self._doubles = model.signature.dtype == "float64"
         response.model_name = runtime.name
         response.model_version = model.version
-        check_model(runtime, request.model_name, request.model_version)
         windows = tensors.read_windows(request, self._signature)
         parameters = _parameters(request)
         send_time_ns = parameters.get("send_time_ns", 0)
         timeout_ns = 1000 * parameters.get("timeout", 0)
         expired = timeout_ns != 0 and is_expired(timeout_ns, received_ns, send_time_ns)
-        calls: Calls = "stream" if parameters.get("sequence_id") else "window"
-        signals: list[bytes] = []
-        flags = 0
-        if calls == "stream":
+        if parameters.get("sequence_id"):
             if len(windows) > 1:
                 raise tensors.wrong_shape(request, self._signature)
-            signal, flags = self._step(windows[0], parameters, expired)
-            if signal is not None:
-                signals.append(signal)
-            response.parameters["warming_up"].bool_param = signal is None and not expired
+            answer = self._step(windows[0], parameters, received_ns, expired)
+            response.parameters["warming_up"].bool_param = not answer.signals and not expired
             if expired:  # not an error, after which a client would send the tick again
                 runtime.counters.expired += 1
                 response.parameters["expired"].bool_param = True
@@ -111,22 +112,30 @@ class InferConversation:
             self._check_batch(request, windows, parameters)
             if expired:
                 raise Refusal("expired", f"the request waited longer than its timeout of {timeout_ns // 1000} µs")
-            for window in windows:
-                if signals:  # each window of a batch is a tick of its own, and others get their turn between
-                    flags |= runtime.counters.count_answer(received_ns, send_time_ns, calls)[1]
-                    await self._let_others_in()
-                    received_ns = perf_counter_ns()
-                signal, window_flags = runtime.predict(window.tobytes(), self._doubles, model)
-                signals.append(signal)
-                flags |= window_flags
-        shape = (len(signals), *self._signature.signal_shape)
+            answer = await self._batch(windows, received_ns, send_time_ns)
+        shape = (len(answer.signals), *self._signature.signal_shape)
         response.outputs.add(name=self._signature.output_name, datatype="FP32", shape=shape)
-        response.raw_output_contents.append(b"".join(signals))
-        latency_ns, stale = runtime.counters.count_answer(received_ns, send_time_ns, calls)
-        response.parameters["latency_ns"].int64_param = latency_ns
+        response.raw_output_contents.append(b"".join(answer.signals))
+        response.parameters["latency_ns"].int64_param = answer.latency_ns
         for name, bit in FLAGS.items():
-            if (flags | stale) & bit:
+            if answer.flags & bit:
                 response.parameters[name].bool_param = True
+
+    async def _batch(self, windows: np.ndarray, received_ns: int, send_time_ns: int) -> _Answer:
+        """Each window is a tick of its own, and others get their turn between. The flags are those of any."""
+        runtime = self._runtime
+        model = runtime.model
+        signals: list[bytes] = []
+        all_flags = 0
+        for window in windows:
+            if signals:
+                await self._let_others_in()
+                received_ns = perf_counter_ns()
+            signal, flags = runtime.predict(window.tobytes(), self._doubles, model)
+            latency_ns, stale = runtime.counters.count_answer(received_ns, send_time_ns, "window")
+            signals.append(signal)
+            all_flags |= flags | stale
+        return _Answer(signals, all_flags, latency_ns)
 
     def _check_batch(self, request: oip.ModelInferRequest, windows: np.ndarray, parameters: dict[str, Any]) -> None:
         if parameters.get("sequence_start") or parameters.get("sequence_end"):
@@ -143,8 +152,8 @@ class InferConversation:
         finally:
             self._calls.end_reply()
 
-    def _step(self, rows: np.ndarray, parameters: dict[str, Any], expired: bool) -> tuple[bytes | None, int]:
-        """One call of a sequence: a tick, or history whose last row is answered. Returns the signal and its flags."""
+    def _step(self, rows: np.ndarray, parameters: dict[str, Any], received_ns: int, expired: bool) -> _Answer:
+        """One call of a sequence: a tick, or history whose last row is answered."""
         runtime = self._runtime
         key = parameters["sequence_id"]
         if type(key) is str:
@@ -155,15 +164,19 @@ class InferConversation:
             raise Refusal("shape", f"{len(rows)} ticks came at once: send history with sequence_start")
         if starts or len(rows) > 1:
             runtime.checked_rows(rows.tobytes(), self._doubles)  # refuses bad ones before anything is replaced
-        symbol = runtime.sequences.use(key, self._connection, self._owned, starts)
+        owner = self._owned.setdefault(runtime, set()) if self._is_stream else None
+        symbol = runtime.sequences.use(key, self._connection, owner, starts)
         try:
             if len(rows) > 1:
                 check_order(symbol, number)
                 after_gap = parameters.get("rows_after_gap")  # it counts the last row too
                 runtime.prime(symbol, rows[:-1], 0, 0, after_gap - 1 if after_gap else None)
-            event_time_ns = parameters.get("event_time_ns", 0)
-            signal = runtime.push(symbol, rows[-1].tobytes(), self._doubles, number, event_time_ns, expired)
-            return signal, symbol.flags
+            row = rows[-1].tobytes()
+            signal = runtime.push(symbol, row, self._doubles, number, parameters.get("event_time_ns", 0), expired)
+            latency_ns, stale = runtime.counters.count_answer(received_ns, parameters.get("send_time_ns", 0))
+            symbol.flags |= stale
+            runtime.record(symbol, row, signal)
+            return _Answer([] if signal is None else [signal], symbol.flags, latency_ns)
         finally:
             if parameters.get("sequence_end"):
                 runtime.sequences.end(key)

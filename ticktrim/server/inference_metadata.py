@@ -7,10 +7,10 @@ from google.protobuf.message import DecodeError
 
 from ticktrim.runtime.limits import BATCH_WINDOWS, Refusal
 from ticktrim.runtime.runtime import Runtime
+from ticktrim.runtime.runtimes import Runtimes
 from ticktrim.server import tensors
 from ticktrim.server.methods import Methods, Unary
 from ticktrim.server.serving_loop import ServingLoop
-from ticktrim.tick_rules import SYMBOL_BYTES
 from ticktrim.wire import inference_pb2 as oip
 
 PLATFORM = "onnxruntime_onnx"  # as Triton and KServe name an ONNX model
@@ -18,13 +18,16 @@ EXTENSIONS = ["sequence", "sequence(string_id)", "model_configuration", "paramet
 
 
 def metadata_methods(serving: ServingLoop) -> Methods:
-    runtime = serving.runtime
+    runtimes = serving.runtimes
     server = oip.ServerMetadataResponse(name="ticktrim", version=version("ticktrim"), extensions=EXTENSIONS)
 
     def model_ready(message: bytes) -> oip.ModelReadyResponse:
         request = parse(oip.ModelRequest, message)
-        ready = _serves(runtime, request.name, request.version) and not serving.calls.draining
-        return oip.ModelReadyResponse(ready=ready)
+        try:
+            find_model(runtimes, request.name, request.version)
+        except Refusal:
+            return oip.ModelReadyResponse(ready=False)
+        return oip.ModelReadyResponse(ready=not serving.calls.draining)
 
     def encoded(question: Any) -> Unary:
         return Unary(lambda message, *_: question(message).SerializeToString())
@@ -34,8 +37,8 @@ def metadata_methods(serving: ServingLoop) -> Methods:
         "ServerReady": encoded(lambda _: oip.ServerReadyResponse(ready=not serving.calls.draining)),
         "ServerMetadata": encoded(lambda _: server),
         "ModelReady": encoded(model_ready),
-        "ModelMetadata": encoded(lambda message: _model_metadata(runtime, message)),
-        "ModelConfig": encoded(lambda message: _model_config(runtime, message)),
+        "ModelMetadata": encoded(lambda message: _model_metadata(runtimes, message)),
+        "ModelConfig": encoded(lambda message: _model_config(runtimes, message)),
     }
 
 
@@ -46,23 +49,20 @@ def parse(kind: Any, message: bytes) -> Any:
         raise Refusal("malformed", f"the bytes are not a whole {kind.__name__}: encode it again") from None
 
 
-def check_model(runtime: Runtime, name: str, model_version: str) -> None:
-    if not _serves(runtime, name, model_version):
+def find_model(runtimes: Runtimes, name: str, model_version: str) -> Runtime:
+    runtime = runtimes.find(name)
+    if model_version not in ("", "1", runtime.model.version):  # Triton numbers a model's versions from 1
         raise Refusal(
             "unknown_model",
-            f"model {name[:SYMBOL_BYTES]!r} at version {model_version[:16]!r} is not served here: "
-            f"ask for {runtime.name!r}, at any version or {runtime.model.version!r}",
+            f"{runtime.name!r} is not served at version {model_version[:16]!r}: "
+            f"ask for any version, or for {runtime.model.version!r}",
         )
+    return runtime
 
 
-def _serves(runtime: Runtime, name: str, model_version: str) -> bool:
-    """Triton numbers a model's versions from 1, so its clients may ask for that."""
-    return name == runtime.name and model_version in ("", "1", runtime.model.version)
-
-
-def _model_metadata(runtime: Runtime, message: bytes) -> oip.ModelMetadataResponse:
+def _model_metadata(runtimes: Runtimes, message: bytes) -> oip.ModelMetadataResponse:
     request = parse(oip.ModelRequest, message)
-    check_model(runtime, request.name, request.version)
+    runtime = find_model(runtimes, request.name, request.version)
     signature = runtime.model.signature
     reply = oip.ModelMetadataResponse(name=request.name, versions=[runtime.model.version], platform=PLATFORM)
     datatype = tensors.DATATYPES[signature.dtype]
@@ -71,9 +71,9 @@ def _model_metadata(runtime: Runtime, message: bytes) -> oip.ModelMetadataRespon
     return reply
 
 
-def _model_config(runtime: Runtime, message: bytes) -> oip.ModelConfigResponse:
+def _model_config(runtimes: Runtimes, message: bytes) -> oip.ModelConfigResponse:
     request = parse(oip.ModelRequest, message)
-    check_model(runtime, request.name, request.version)
+    runtime = find_model(runtimes, request.name, request.version)
     signature = runtime.model.signature
     takes_batches = not isinstance(signature.batch, int)
     first_axis = 1 if takes_batches else 0  # as in Triton, `dims` then leaves out the batch axis

@@ -16,6 +16,8 @@ from ticktrim.runtime.histogram import Histogram
 from ticktrim.runtime.runtime import Runtime
 from ticktrim.server.calls import OpenCalls
 
+_OF_THE_PROCESS = ("process_", "ticktrim_streams")  # the same in each model's registry
+
 
 def new_registry(runtime: Runtime, calls: OpenCalls, replica: str) -> CollectorRegistry:
     registry = CollectorRegistry()
@@ -59,6 +61,9 @@ class _Collector:
         yield GaugeMetricFamily("ticktrim_loop_load", "The busy share of the last second.", counters.load)
         yield _labelled("ticktrim_errors", "Error replies.", "reason", counters.errors)
         yield _labelled("ticktrim_flags", "Replies that were flagged.", "flag", counters.flags)
+        recorder = runtime.recorder
+        recorded = {"written": recorder.written if recorder else 0, "dropped": recorder.dropped if recorder else 0}
+        yield _labelled("ticktrim_recorded_ticks", "Ticks given to the recording.", "result", recorded)
         yield _labelled("ticktrim_actions", "Symbols primed or reset.", "action", counters.actions)
 
 
@@ -75,3 +80,29 @@ def _labelled(name: str, meaning: str, label: str, counts: Mapping[Any, int]) ->
     for value, count in counts.items():
         family.add_metric([value], count)
     return family
+
+
+def joined(registries: Mapping[str, CollectorRegistry]) -> CollectorRegistry:
+    """What a server exports, from each of its models' registries by name. Several are told apart by a `model` label."""
+    if len(registries) == 1:
+        return next(iter(registries.values()))
+    registry = CollectorRegistry()
+    registry.register(_ByModel(registries))
+    return registry
+
+
+class _ByModel:
+    def __init__(self, registries: Mapping[str, CollectorRegistry]) -> None:
+        self._registries = registries
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        for name, registry in self._registries.items():
+            for family in registry.collect():
+                if family.name.startswith(_OF_THE_PROCESS):
+                    families[family.name] = family
+                    continue
+                samples = [sample._replace(labels={**sample.labels, "model": name}) for sample in family.samples]
+                family.samples = []
+                families.setdefault(family.name, family).samples += samples
+        yield from families.values()

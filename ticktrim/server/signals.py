@@ -10,6 +10,7 @@ from ticktrim.flags import FLAGS
 from ticktrim.runtime.counters import is_expired
 from ticktrim.runtime.limits import Refusal, check_symbol
 from ticktrim.runtime.runtime import Runtime
+from ticktrim.runtime.runtimes import Runtimes
 from ticktrim.runtime.sequences import Connection
 from ticktrim.runtime.symbol import Symbol
 from ticktrim.server.description import describe
@@ -27,19 +28,30 @@ _ENCODED_FLAGS = [  # for each set of flags
 ]
 
 
-def signal_methods(serving: ServingLoop, describe_control: Callable[[], pb.Control | None]) -> Methods:
-    stateless = TickConversation(serving.runtime)
+def signal_methods(serving: ServingLoop, describe_control: Callable[[str], pb.Control | None]) -> Methods:
+    """`describe_control` takes a model's name."""
+    stateless = TickConversation(serving.runtimes)
 
     def predict(message: bytes, received_ns: int, _: Connection) -> bytes:
         try:
-            return stateless.predict(codec.PackedWindow.FromString(message), received_ns)
+            window = codec.PackedWindow.FromString(message)
         except DecodeError:
             raise _malformed("Window") from None
+        return stateless.ticks_of(window.model).predict(window, received_ns)
+
+    def description(message: bytes, *_: object) -> bytes:
+        try:
+            name = pb.DescribeRequest.FromString(message).model
+        except DecodeError:
+            raise _malformed("DescribeRequest") from None
+        runtimes = [serving.runtimes.find(name)] if name else serving.runtimes.all
+        models = [describe(runtime, serving.calls, describe_control(runtime.name)) for runtime in runtimes]
+        return (models[0] if len(models) == 1 else pb.Description(models=models)).SerializeToString()
 
     return {
-        "Stream": Bidirectional(lambda _: TickConversation(serving.runtime)),
+        "Stream": Bidirectional(lambda _: TickConversation(serving.runtimes)),
         "Predict": Unary(predict),
-        "Describe": Unary(lambda *_: describe(serving, describe_control()).SerializeToString()),
+        "Describe": Unary(description),
     }
 
 
@@ -49,11 +61,41 @@ class _Open(NamedTuple):
 
 
 class TickConversation:
-    """One client's stream, and the symbols that it has opened."""
+    """One client's stream. It may send ticks to any of the server's models."""
+
+    def __init__(self, runtimes: Runtimes) -> None:
+        self._runtimes = runtimes
+        self._by_name: dict[str, _ModelTicks] = {}  # also under "", for a server's only model
+
+    def answer(self, message: bytes, received_ns: int) -> bytes:
+        try:
+            tick = _parse_tick(message)
+        except DecodeError:
+            return _refused(self._runtimes.all[0], codec.PackedTick(), _malformed("Tick"))
+        try:
+            ticks = self._by_name.get(tick.model) or self.ticks_of(tick.model)
+        except Refusal as refusal:
+            return _refused(self._runtimes.all[0], tick, refusal)
+        return ticks.answer(tick, received_ns)
+
+    def ticks_of(self, name: str) -> "_ModelTicks":
+        runtime = self._runtimes.find(name)
+        ticks = self._by_name.get(runtime.name) or _ModelTicks(runtime)
+        self._by_name[name] = self._by_name[runtime.name] = ticks
+        return ticks
+
+    def close(self) -> None:
+        for ticks in self._by_name.values():
+            ticks.close()
+
+
+class _ModelTicks:
+    """One stream's ticks for one model, and the symbols that they have opened."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._count_answer = runtime.counters.count_answer
+        self._is_recording = runtime.recorder is not None
         self._signature = runtime.model.signature  # a swap keeps every name and shape
         self._open: dict[str, _Open] = {}
         self._window_symbol = ""  # of the last window call
@@ -61,11 +103,7 @@ class TickConversation:
         self._version = ""  # of the model that gave the last signal
         self._signal_head = b""
 
-    def answer(self, message: bytes, received_ns: int) -> bytes:
-        try:
-            tick = _parse_tick(message)
-        except DecodeError:
-            return self._refused(codec.PackedTick(), _malformed("Tick"))
+    def answer(self, tick: Any, received_ns: int) -> bytes:
         try:
             action = tick.action
             if action == pb.ACTION_PUSH and (known := self._open.get(tick.symbol)):
@@ -79,7 +117,10 @@ class TickConversation:
                 return self._begin(tick, received_ns)
             raise Refusal("malformed", f"action {action} is unknown: use one from signals.proto")
         except Refusal as refusal:
-            return self._refused(tick, refusal)
+            if refusal.reason == "signal_not_finite" and tick.action == pb.ACTION_PUSH:
+                flags = self._open[tick.symbol].symbol.flags
+                return _refused(self._runtime, tick, refusal, pb.STATUS_FAILED) + _ENCODED_FLAGS[flags]
+            return _refused(self._runtime, tick, refusal)
 
     def close(self) -> None:
         for name in list(self._open):
@@ -95,8 +136,10 @@ class TickConversation:
         signal = self._runtime.push(symbol, row, doubles, sequence, tick.event_time_ns, expired)
         body = self._no_signal(expired) if signal is None else self._encoded(signal)
         latency_ns, stale = self._count_answer(received_ns, send_time_ns)
-        tail = reply_tail(SEQUENCE_TAG, sequence, LATENCY_TAG, latency_ns)
-        return head + body + _ENCODED_FLAGS[symbol.flags | stale] + tail
+        symbol.flags |= stale
+        if self._is_recording:
+            self._runtime.record(symbol, row, signal)
+        return head + body + _ENCODED_FLAGS[symbol.flags] + reply_tail(SEQUENCE_TAG, sequence, LATENCY_TAG, latency_ns)
 
     def predict(self, tick: Any, received_ns: int) -> bytes:
         name = tick.symbol
@@ -186,18 +229,17 @@ class TickConversation:
         reply = pb.Reply(symbol=tick.symbol, sequence=tick.sequence, status=pb.STATUS_DONE, version=version)
         return reply.SerializeToString()
 
-    def _refused(self, tick: Any, refusal: Refusal) -> bytes:
-        self._runtime.counters.errors[refusal.reason] += 1
-        entered = refusal.reason == "signal_not_finite" and tick.action == pb.ACTION_PUSH
-        reply = pb.Reply(
-            symbol=tick.symbol[:SYMBOL_BYTES],
-            sequence=tick.sequence,
-            status=pb.STATUS_FAILED if entered else pb.STATUS_REFUSED,
-            version=self._runtime.model.version,
-            error=pb.Error(reason=refusal.reason, message=str(refusal)),
-        )
-        flags = self._open[tick.symbol].symbol.flags if entered else 0
-        return reply.SerializeToString() + _ENCODED_FLAGS[flags]
+
+def _refused(runtime: Runtime, tick: Any, refusal: Refusal, status: pb.Status = pb.STATUS_REFUSED) -> bytes:
+    runtime.counters.errors[refusal.reason] += 1
+    reply = pb.Reply(
+        symbol=tick.symbol[:SYMBOL_BYTES],
+        sequence=tick.sequence,
+        status=status,
+        version=runtime.model.version,
+        error=pb.Error(reason=refusal.reason, message=str(refusal)),
+    )
+    return reply.SerializeToString()
 
 
 def _malformed(what: str) -> Refusal:

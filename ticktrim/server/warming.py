@@ -8,7 +8,7 @@ themselves, and a pending timer would only add microseconds to each wake-up.
 from collections.abc import Callable
 from time import perf_counter
 
-from ticktrim.runtime.counters import Counters
+from ticktrim.runtime.runtimes import Runtimes
 
 SLOW_MARKET_GAP_S = 0.002  # between ticks, on average
 NAP_S = 0.001
@@ -25,12 +25,12 @@ class CacheWarmer:
     def __init__(
         self,
         touch: Callable[[], None],
-        counters: Counters,
+        runtimes: Runtimes,
         call_later: CallLater,
         clock: Callable[[], float] = perf_counter,
     ) -> None:
         self.touch = touch
-        self._counters = counters
+        self._runtimes = runtimes
         self._call_later = call_later
         self._clock = clock
         self._napping = False
@@ -40,13 +40,13 @@ class CacheWarmer:
 
     def rest(self) -> None:
         """Call it whenever work has run out."""
-        new_ticks = self._counters.ticks - self._ticks_at_rest
+        new_ticks = self._runtimes.ticks - self._ticks_at_rest
         if not new_ticks:
             return
         now_s = self._clock()
         gap_s = min((now_s - self._rested_s) / new_ticks, WARM_FOR_S)
         self._mean_gap_s += (gap_s - self._mean_gap_s) / _AVERAGED_GAPS
-        self._ticks_at_rest = self._counters.ticks
+        self._ticks_at_rest = self._runtimes.ticks
         self._rested_s = now_s
         if self._mean_gap_s > SLOW_MARKET_GAP_S and not self._napping:
             self._napping = True
@@ -58,5 +58,5 @@ class CacheWarmer:
         if self._napping:
             self.touch()
             touch_s = self._clock() - start_s
-            self._counters.spun_s += touch_s
+            self._runtimes.count_spin(touch_s)
             self._call_later(max(NAP_S, touch_s / WARMING_SHARE), self._wake)

@@ -104,7 +104,7 @@ class Poller:
         if was_polling or self._polling:
             cpu_ns = thread_time_ns()
             if was_polling:  # whatever was not work was spinning, which is no load
-                self._serving.runtime.counters.spun_s += max(0, cpu_ns - self._cpu_ns - worked_ns) / 1e9
+                self._serving.runtimes.count_spin(max(0, cpu_ns - self._cpu_ns - worked_ns) / 1e9)
             self._cpu_ns = cpu_ns
         if not (has_work or self._polling):
             self._sleep()
@@ -146,7 +146,7 @@ class Poller:
 
     def _should_poll(self) -> bool:
         now_ns = perf_counter_ns()
-        ticks = self._serving.runtime.counters.ticks
+        ticks = self._serving.runtimes.ticks
         if ticks != self._ticks:
             self._ticks = ticks
             self._poll_until_ns = now_ns + POLL_FOR_NS

@@ -1,0 +1,1 @@
+"""`serve --record`: the serving thread packs records, and a child process turns them into Parquet files."""

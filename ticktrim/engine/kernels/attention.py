@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ticktrim.engine.kernels.call import Call, Row, op_kernel
 from ticktrim.engine.kernels.cpu import TILE_ROWS
-from ticktrim.engine.kernels.functions import exp
+from ticktrim.engine.kernels.functions import exp_below_one
 from ticktrim.engine.kernels.simd import FLOAT, FLOATS, Code, Value, Variable
 from ticktrim.engine.kernels.tables import ATTENTION, LANES, VECTOR_BYTES, ceil_div, offset_of
 
@@ -91,7 +91,7 @@ class _Block:
         code = self._code
         total = Variable(code.value(FLOATS, 0.0))
         for at in code.range(self._keys * VECTOR_BYTES, VECTOR_BYTES):
-            weight = exp(code.load(FLOATS, self._scores, at) - peak)
+            weight = exp_below_one(code.load(FLOATS, self._scores, at) - peak)
             code.store(weight, self._scores, at)
             total.set(total.get() + weight)
         return total.get()

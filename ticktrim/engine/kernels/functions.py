@@ -10,6 +10,9 @@ _LN2_HIGH = 355 / 512  # ln 2 in so few bits that its multiples are exact
 _EXPONENT_BIAS = 127
 _MANTISSA_BITS = 23
 _TANH_SATURATES = 10.0  # from here on, tanh rounds to 1
+_GELU_SATURATES = 6.0  # from here on, GELU is within 1e-8 of ReLU
+# log Φ(−a) as a polynomial in a, fitted up to there for the least greatest error in GELU.
+_LOG_NORMAL_TAIL = (-math.log(2), -0.79790515, -0.31813447, -0.036845021, 0.0054913562, -0.00050106518, 1.9394778e-05)
 
 MOST_PARAMETERS = 3  # of a function in `ELEMENTWISE`
 
@@ -20,6 +23,16 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients[:-1]):
         total = total.times_plus(x, coefficient)
     return total
+
+
+def _polynomial_by_pairs(x: Value, coefficients: Sequence[float]) -> Value:
+    """The same by Estrin's scheme, in which fewer steps wait for one another."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [high.times_plus(x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms = pairs + terms[2 * len(pairs) :]
+        x = x * x
+    return terms[0]
 
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
@@ -42,6 +55,17 @@ def exp(x: Value) -> Value:
     return power * (part + 1.0)
 
 
+def exp_below_one(x: Value) -> Value:
+    """`exp` for x <= 0, in fewer steps. It loses digits only where the result is too small to matter beside 1."""
+    if x.type == DOUBLES:
+        return exp(x)
+    x = x.at_least(-88.0)
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER + _EXPONENT_BIAS)
+    power = (shifted.convert("bitcast", WORDS) << _MANTISSA_BITS).convert("bitcast", FLOATS)
+    r = (shifted - (_ROUNDER + _EXPONENT_BIAS)).times_plus(-math.log(2), x)
+    return power * _polynomial_by_pairs(r, [1 / math.factorial(k) for k in range(7)])
+
+
 def sigmoid(x: Value) -> Value:
     return 1.0 / (exp(0.0 - x) + 1.0)
 
@@ -62,6 +86,12 @@ def erf(x: Value) -> Value:
     return (1.0 - tail * exp(0.0 - x * x)).apply("copysign", x)
 
 
+def _gelu(x: Value) -> Value:
+    """x × Φ(x) = max(x, 0) − |x| × Φ(−|x|), which needs no division."""
+    size = x.apply("fabs").at_most(_GELU_SATURATES)
+    return x.at_least(0.0) - size * exp_below_one(_polynomial_by_pairs(size, _LOG_NORMAL_TAIL))
+
+
 def _gelu_tanh(x: Value) -> Value:
     """x/2 × (1 + tanh u) = x × sigmoid(2u), for u = √(2/π) × (x + 0.044715 x³)."""
     return x * sigmoid(x * (x * x).times_plus(0.044715, 1.0) * math.sqrt(8 / math.pi))
@@ -80,7 +110,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "clip": lambda x, floor, ceiling, *_: x.at_least(floor).at_most(ceiling),
     "tanh": lambda x, *_: tanh(x),
     "sigmoid": lambda x, *_: sigmoid(x),
-    "gelu": lambda x, *_: x * erf(x * math.sqrt(0.5)).times_plus(0.5, 0.5),
+    "gelu": lambda x, *_: _gelu(x),
     "gelu_tanh": lambda x, *_: _gelu_tanh(x),
     "erf": lambda x, *_: erf(x),
     "softplus": lambda x, *_: x.at_least(0.0) + (exp(0.0 - x.apply("fabs")) + 1.0).apply("log"),

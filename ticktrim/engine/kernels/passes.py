@@ -8,7 +8,7 @@ from numba import types
 
 from ticktrim.engine.kernels import attention, choices, products, rows
 from ticktrim.engine.kernels.records import int64_at, op_at, operand_at, program_at, series_at, state_at
-from ticktrim.engine.kernels.tables import OP, Block, Kernel
+from ticktrim.engine.kernels.tables import OP, Kernel
 
 _OP_BYTES = OP.itemsize
 
@@ -24,16 +24,20 @@ def _list_rows(program: int, scratch: int, state: int, op: Any, tick: int, start
     addresses = scratch + program_at(program, 0).scratch_rows
     per_series = op.positions * op.slots
     least_reach = state_at(state, 0).first_answer - tick  # no answer will read a column that reaches less far
+    # Read once: to LLVM, writing an address might change any table.
+    series_table = program + op.series
+    operand_table = program + op.operands
     found = 0
     for index in range(op.series_count):
-        series = series_at(program + op.series, index)
+        series = series_at(series_table, index)
         if series.slack >= stop:
             break
         if series.slack < start or series.reach < least_reach:
             continue
         for slot in range(per_series):
-            operand = operand_at(program + op.operands, index * per_series + slot)
-            block = state if operand.block == Block.STATE else scratch if operand.block == Block.SCRATCH else program
+            operand = operand_at(operand_table, index * per_series + slot)
+            # Each `Block` but the program is one bit, which chooses it without a branch.
+            block = program + (operand.block & 1) * (scratch - program) + (operand.block >> 1) * (state - program)
             address = block + operand.offset
             if operand.depth > 1:
                 column = np.uint64(tick - operand.lag) % np.uint64(operand.depth)  # unsigned division is quicker

@@ -7,13 +7,13 @@ rows were batched.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llvmlite import ir
 
 from ticktrim.engine.kernels.call import Call, Row, op_kernel
 from ticktrim.engine.kernels.cpu import AVX512, INT8_TILE_ROWS, TILE_ROWS, TILE_SUMS, TILE_VECTORS, VNNI
-from ticktrim.engine.kernels.simd import FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable
+from ticktrim.engine.kernels.simd import FLOAT, FLOATS, HALF_FLOATS, INT, WORD, WORDS, Code, Value, Variable
 from ticktrim.engine.kernels.tables import LANES, NONZERO, QUANTIZED, VECTOR_BYTES, ceil_div, offset_of
 
 
@@ -25,6 +25,7 @@ class _Panel:
     weights: Value
     vectors: range  # the offset of each vector within the panel's width
     pitch: Value | int  # bytes from one row of weights to the next
+    floats: ir.VectorType = FLOATS  # `HALF_FLOATS` if the channels end within the first half of its one vector
 
     def weight_row(self, index: Value) -> Value:
         return self.weights + index * self.pitch
@@ -33,7 +34,7 @@ class _Panel:
         return [address.code.load(kind, address, at) for at in self.vectors]
 
     def start_sums(self, row: Row) -> list[Variable]:
-        return [Variable(first) for first in self.load(FLOATS, row.first() + self.left)]
+        return [Variable(first) for first in self.load(self.floats, row.first() + self.left)]
 
     def store_sums(self, row: Row, sums: list[Variable]) -> None:
         output = row.output() + self.left
@@ -102,20 +103,33 @@ def _lone_row(code: Code, call: Call) -> Value:
 
 @op_kernel
 def product(code: Code, call: Call) -> None:
-    for panel in _panels(code, call, skipped=0 if AVX512 else _lone_row(code, call)):
-        for tile in _tiles(code, call, panel, TILE_ROWS):
-            sums = [panel.start_sums(row) for row in tile]
-            for segment in call.each_segment():
-                sources = [row.segment(segment) for row in tile]
-                first_row = call.weight_block(segment) * call.inner
-                for k in code.range(call.inner):
-                    factors = panel.load(FLOATS, panel.weight_row(first_row + k))
-                    for source, row_sums in zip(sources, sums, strict=True):
-                        x = code.value(FLOATS, code.load(FLOAT, source, k * 4))
-                        for factor, total in zip(factors, row_sums, strict=True):
-                            total.set(x.times_plus(factor, total.get()))
-            for row, row_sums in zip(tile, sums, strict=True):
-                panel.store_sums(row, row_sums)
+    for whole in _panels(code, call, skipped=0 if AVX512 else _lone_row(code, call)):
+        for panel in _narrowed(code, call, whole):
+            for tile in _tiles(code, call, panel, TILE_ROWS):
+                _multiply(code, call, panel, tile)
+
+
+def _narrowed(code: Code, call: Call, panel: _Panel) -> Iterator[_Panel]:
+    """Where a vector takes several registers, generates a second body for a last vector that is at most half full."""
+    if AVX512 or len(panel.vectors) > 1:
+        return iter([panel])
+    is_over_half_full = call.channels * 4 - panel.left > VECTOR_BYTES // 2
+    return code.cases(is_over_half_full.convert("zext", INT), [replace(panel, floats=HALF_FLOATS), panel])
+
+
+def _multiply(code: Code, call: Call, panel: _Panel, tile: list[Row]) -> None:
+    sums = [panel.start_sums(row) for row in tile]
+    for segment in call.each_segment():
+        sources = [row.segment(segment) for row in tile]
+        first_row = call.weight_block(segment) * call.inner
+        for k in code.range(call.inner):
+            factors = panel.load(panel.floats, panel.weight_row(first_row + k))
+            for source, row_sums in zip(sources, sums, strict=True):
+                x = code.value(panel.floats, code.load(FLOAT, source, k * 4))
+                for factor, total in zip(factors, row_sums, strict=True):
+                    total.set(x.times_plus(factor, total.get()))
+    for row, row_sums in zip(tile, sums, strict=True):
+        panel.store_sums(row, row_sums)
 
 
 @op_kernel

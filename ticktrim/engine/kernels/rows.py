@@ -8,7 +8,20 @@ from llvmlite import ir
 
 from ticktrim.engine.kernels.call import Call, Row, op_kernel
 from ticktrim.engine.kernels.functions import ELEMENTWISE, MOST_PARAMETERS, PAIRWISE, exp, sigmoid, tanh
-from ticktrim.engine.kernels.simd import BYTE, DOUBLES, FLOAT, FLOATS, INT, WORD, WORDS, Code, Value, Variable, kernel
+from ticktrim.engine.kernels.simd import (
+    BYTE,
+    DOUBLES,
+    FLOAT,
+    FLOATS,
+    HALF_FLOATS,
+    INT,
+    WORD,
+    WORDS,
+    Code,
+    Value,
+    Variable,
+    kernel,
+)
 from ticktrim.engine.kernels.tables import (
     ACCUMULATIONS,
     CELLS,
@@ -24,8 +37,6 @@ from ticktrim.engine.kernels.tables import (
     offset_of,
     whole_vectors,
 )
-
-_HALF_FLOATS = ir.VectorType(FLOAT, DOUBLES.count)
 
 # These epilogues take all rows through one stage before the next, so that the CPU can overlap the rows' sums.
 _STAGES = {"normalize": ("centre", "unit_variance"), "softmax": ("exp_from_peak", "unit_sum")}
@@ -64,8 +75,10 @@ def accumulate(code: Code, call: Call) -> None:
         pitch = whole_vectors(call.channels * itemsize)
         for how in code.cases(call.variant, ACCUMULATIONS):
             for row in call.each_row():
+                first = row.first()
+                output = row.output()
                 for at in code.range(pitch, VECTOR_BYTES):
-                    total = Variable(code.load(kind, row.first(), at))
+                    total = Variable(code.load(kind, first, at))
                     for segment in call.each_segment():
                         source = row.segment(segment)
                         weights = call.weights + call.weight_block(segment) * call.inner * pitch + at
@@ -77,7 +90,7 @@ def accumulate(code: Code, call: Call) -> None:
                             total.set(code.load(kind, weights).times_plus(code.load(kind, source, at), total.get()))
                         else:
                             total.set(PAIRWISE[how](total.get(), code.load(kind, source, at)))
-                    code.store(total.get(), row.output(), at)
+                    code.store(total.get(), output, at)
 
 
 @op_kernel
@@ -269,7 +282,7 @@ def cast(code: Code, call: Call) -> None:
         output = row.output()
         source = row.first()
         for at in code.range(call.channels * 8, VECTOR_BYTES):
-            code.store(code.load(DOUBLES, source, at).convert("fptrunc", _HALF_FLOATS), output, at // 2)
+            code.store(code.load(DOUBLES, source, at).convert("fptrunc", HALF_FLOATS), output, at // 2)
 
 
 @op_kernel
@@ -337,7 +350,7 @@ def copy_numbers(code: Code, row: Value, to_float64: Value, source: Value, from_
                 at = index * itemsize
                 numbers = code.load_first(size - at, source + at).convert("bitcast", kind)
                 if target_itemsize < itemsize:
-                    numbers = numbers.convert("fptrunc", _HALF_FLOATS)
+                    numbers = numbers.convert("fptrunc", HALF_FLOATS)
                 elif target_itemsize > itemsize:
                     numbers = numbers.shuffle(range(per_step)).convert("fpext", DOUBLES)
                 code.store(numbers, row, index * target_itemsize)

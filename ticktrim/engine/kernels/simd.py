@@ -24,6 +24,7 @@ FLOAT = ir.FloatType()
 DOUBLE = ir.DoubleType()
 WORDS = ir.VectorType(WORD, LANES)
 FLOATS = ir.VectorType(FLOAT, LANES)
+HALF_FLOATS = ir.VectorType(FLOAT, LANES // 2)
 DOUBLES = ir.VectorType(DOUBLE, LANES // 2)
 
 _ALIGNMENT = 4  # all that a load or store may assume: a row can start within a vector

@@ -26,7 +26,12 @@ def compress(
     more_data: MoreData = None,
     budget: Annotated[str | None, typer.Option(metavar="TIME", help="The tick-latency p99, like 80us.")] = None,
     speedup: Annotated[
-        float | None, typer.Option(metavar="N", help="Instead of a budget: N times less work per tick.")
+        float | None,
+        typer.Option(
+            metavar="N",
+            help="Instead of a budget: N times less work per tick. "
+            "With neither, the fastest model above the floor is found.",
+        ),
     ] = None,
     calls: Annotated[
         Literal["stream", "window"], typer.Option(help="Whether clients send single ticks or whole windows.")

@@ -82,3 +82,11 @@ def test_fine_tuning_shifts_the_cuts_from_history_to_widths():
 def test_the_uniform_rule_shrinks_widths_alike_and_keeps_the_history():
     [found] = new_search(rule="uniform").allocate(Target(0.35, max_loss=1))
     assert found.widths == {"history": 64, "first": 32, "second": 32}
+
+
+@pytest.mark.parametrize("max_loss", [0.0005, 0.002, 0.01])
+def test_a_walk_from_a_small_model_comes_back_to_a_low_loss_limit(max_loss):
+    [start, *_] = new_search().allocate(Target(0.025, max_loss=1))
+    [found] = new_search().allocate(Target(0, max_loss), start=start)
+    assert found.loss <= max_loss
+    assert found.relative_cost <= 1.2 * min(cost_of(widths) for widths in EVERY if loss_of(widths) <= max_loss)

@@ -102,7 +102,7 @@ def test_the_recommendation_comes_first_and_the_evidence_follows(html):
     assert [tag for tag, _ in page.tags].count("svg") == 4
     for text in ("p99 is 60.0 µs", "64 → 16 filters", "210 µs → 19.0 µs", "float → int8 static", "Macro F1"):
         assert text in page.text
-    for text in ("Latency, p5030.0 µsdense: 200 µs", "Capacity4.0×18,000 ticks/s; dense: 4,600 ticks/s", "14.0×"):
+    for text in ("Latency, p5030.0 µsdense: 200 µs", "Capacity4.0×about 18,000 ticks/s", "4,600 ticks/s", "14.0×"):
         assert text in page.text
 
 

@@ -83,7 +83,8 @@ class Search(Generic[Timed]):
         visited = [self._timed(picks) for picks in dict.fromkeys([dense, *stops])]
         within = [allocation for allocation in visited if allocation.relative_cost <= target.relative_cost]
         if not within:
-            return [min(visited, key=lambda allocation: allocation.relative_cost)]
+            allowed = (allocation for allocation in visited if allocation.loss <= target.max_loss)
+            return [min(allowed, key=lambda allocation: allocation.relative_cost)]
         return sorted(within, key=lambda allocation: allocation.loss)
 
     def _walk(self, here: Picks, target: Target) -> list[Picks]:
@@ -95,12 +96,17 @@ class Search(Generic[Timed]):
             step_cost = float(np.clip(target.relative_cost, centre_cost / _TABLE_RANGE, centre_cost * _TABLE_RANGE))
             here = self._first_within(self._paths[centre], Target(step_cost, target.max_loss))
             stops.append(here)
-            if self._are_near(here, centre):
+            if self._loss(here) > target.max_loss:  # the table reaches no widths that lose so little
+                if here not in self._paths:
+                    self._paths[here] = self._solve_around(here)
+            elif self._are_near(here, centre):
                 break
         return stops
 
     def _table_near(self, picks: Picks) -> Picks:
         """The centre of a table that holds at `picks`. If there is none yet, one is measured there."""
+        if picks in self._paths:
+            return picks
         for centre in self._paths:
             if self._are_near(centre, picks):
                 return centre

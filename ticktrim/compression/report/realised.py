@@ -11,13 +11,14 @@ from ticktrim.models.labelling import DEFAULT_HORIZON
 from ticktrim.regression import BP, RETURN_BP, TARGET
 
 _ASK, _BID = 0, 2  # the best prices' columns in a book row
+_WIDEST_SPREAD = 2  # times the median: nobody crosses the stub quotes of a closed market
 
 
 @dataclass(frozen=True, eq=False)
 class Trades:
     """By window, the profit of entering on its last tick and leaving `horizon` ticks later. NaN where unknown.
 
-    Both orders cross the spread, at the best price.
+    Both orders cross the spread, at the best price. No trade begins on a crossed book or a wide spread.
     """
 
     horizon: int
@@ -52,7 +53,9 @@ def _trades(ticks: Ticks, ends: np.ndarray, horizon: int) -> Trades:
     entry = ticks.rows[ends].astype(np.float64)
     later = ticks.rows[np.where(in_run, ends + horizon, ends)].astype(np.float64)
     mid = np.abs(mids(entry))
-    mid[~in_run | np.isnan(mids(later)) | (mid == 0)] = np.nan
+    spread = entry[:, _ASK] - entry[:, _BID]
+    is_tradable = (spread >= 0) & (spread <= _WIDEST_SPREAD * np.median(spread))
+    mid[~in_run | ~is_tradable | np.isnan(mids(later)) | (mid == 0)] = np.nan
     long_bp = BP * (later[:, _BID] - entry[:, _ASK]) / mid
     short_bp = BP * (entry[:, _BID] - later[:, _ASK]) / mid
     return Trades(horizon, long_bp, short_bp)

@@ -10,6 +10,7 @@ from ticktrim.classes import ClassOrder, class_order
         (("Up", "Stationary", "Down"), (2, 1, 0)),
         (("p_hold", "probBuy", "SELL"), (2, 0, 1)),
         (("long", "short"), (1, 0)),
+        (("class_-1", "class_0", "class_1"), (0, 1, 2)),
     ],
 )
 def test_classes_are_found_by_their_names(outputs, columns):

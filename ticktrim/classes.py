@@ -12,6 +12,7 @@ _WORDS = {
     "flat": {"flat", "stationary", "stable", "unchanged", "neutral", "hold", "same"},
     "up": {"up", "upward", "buy", "long", "bull", "bullish", "rise", "increase", "positive"},
 }
+_SIGNS = {"class_-1": "down", "class_0": "flat", "class_1": "up"}  # of a classifier that was fitted to signs
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ def class_order(outputs: Sequence[str], count: int) -> ClassOrder | None:
         return None
     if not meaningful_names(outputs):
         return ClassOrder(tuple(range(count)), is_named=False)
-    meanings = [_class_of(name) for name in outputs]
+    if "class_-1" in outputs:
+        meanings = [_SIGNS.get(name) for name in outputs]
+    else:
+        meanings = [_class_of(name) for name in outputs]
     if len(meanings) != count or set(meanings) != set(_CLASSES[count]):
         return None
     return ClassOrder(tuple(meanings.index(name) for name in _CLASSES[count]), is_named=True)

@@ -11,7 +11,10 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.skipif(not shutil.which("grpc_cpp_plugin"), reason="needs gRPC for C++")
-def test_the_cpp_client_prints_the_signals(server):
+@pytest.mark.parametrize("transport", ["poll", "grpcio"])
+def test_the_cpp_client_prints_the_signals(start, transport, monkeypatch):
+    monkeypatch.setenv("TICKTRIM_TRANSPORT", transport)
+    server = start()
     subprocess.run(["make", "examples"], cwd=ROOT, check=True, capture_output=True)
     ticks = [" ".join(map(repr, row)) for row in ROWS[:20].tolist()]
     command = [ROOT / "build/examples/client", server.address]

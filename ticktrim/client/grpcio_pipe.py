@@ -23,6 +23,7 @@ class GrpcioPipe:
             raise ReplicaError(str(error)) from None
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()  # None ends it
         self._inbox: SimpleQueue[bytes | ReplicaError] = SimpleQueue()
+        self._call: grpc.Call | None = None
         self._notify: Callable[[], object] = lambda: None
         try:
             self.description: bytes = self._channel.unary_unary(DESCRIBE)(b"", timeout_s)
@@ -33,7 +34,7 @@ class GrpcioPipe:
     def open(self) -> None:
         # gRPC cannot read with a timeout, and a hand-over from a reading thread would put one more wake-up on each
         # round trip. So that thread only asks for replies, and gRPC's own delivers them as it deserializes.
-        call = self._channel.stream_stream(STREAM, None, self._deliver)(iter(self._outbox.get, None))
+        call = self._call = self._channel.stream_stream(STREAM, None, self._deliver)(iter(self._outbox.get, None))
         Thread(target=self._ask_for_replies, args=(call,), name="ticktrim-reader", daemon=True).start()
 
     def send(self, message: bytes) -> None:
@@ -53,14 +54,19 @@ class GrpcioPipe:
         self._notify = lambda: loop.call_soon_threadsafe(wake)
 
     def close(self) -> None:
+        """Closing a channel waits for gRPC's threads, which are gone if Python is exiting. So the reader does that."""
         self._outbox.put(None)
-        self._channel.close()
+        if self._call is None:
+            self._channel.close()
+        else:
+            self._call.cancel()
 
     def _ask_for_replies(self, call: grpc.Call) -> None:
-        with suppress(grpc.RpcError, ValueError):  # the latter once the channel is closed
+        with suppress(grpc.RpcError):
             for _ in call:
                 pass
         self._deliver(_failure(call))
+        self._channel.close()
 
     def _deliver(self, message: bytes | ReplicaError) -> bool:
         self._inbox.put(message)

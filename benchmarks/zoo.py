@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 import ticktrim
+from benchmarks.carried import checked_subject
 from benchmarks.publish import publish, table
 from benchmarks.streaming import ROWS, Subject, against_window, as_times
 from ticktrim.engine.model import Model
 from ticktrim.engine.window import WindowRunner
 from ticktrim.errors import InputError
 from ticktrim.graph.agreement import agrees
+from ticktrim.graph.files import read_file
 from ticktrim.graph.session import denormals_off
 
 HEADER = ("model", "runs in", "onnxruntime, µs", "windows/s", "answer, µs", "ticks/s", "sooner")
@@ -24,11 +26,16 @@ CALLS_PER_ROUND = 25
 TICK_RANGE = (0.1, 2.9)  # every number has a logarithm, and its whole part is an id in the smallest embedding
 
 
-def subject_of(model: Model) -> Subject:
+def subject_of(path: Path) -> Subject:
+    model = ticktrim.load(path)
     signature = model.signature
     rows = np.random.default_rng(0).uniform(*TICK_RANGE, (ROWS, signature.features)).astype(signature.dtype)
+    if signature.carried:
+        return checked_subject(model, read_file(path), rows)
     model.warm()
-    return Subject(model, WindowRunner(model.onnx, signature), rows)
+    subject = Subject(model, WindowRunner(model.onnx, signature), rows)
+    check_signals(subject)
+    return subject
 
 
 def check_signals(subject: Subject) -> None:
@@ -54,11 +61,10 @@ def runs_in(model: Model) -> str:
 
 def row(path: Path, seconds: float) -> list[str]:
     try:
-        subject = subject_of(ticktrim.load(path))
+        subject = subject_of(path)
     except InputError as error:
         print(error)
         return [path.stem, "refused", *[""] * (len(HEADER) - 2)]
-    check_signals(subject)
     gc.collect()
     with denormals_off():
         window_us, answer_us, tick_us = against_window(subject, seconds, CALLS_PER_ROUND)

@@ -13,6 +13,7 @@ import ticktrim
 from testkit import bundles
 from testkit.bundles import FEATURES, WINDOW
 from testkit.harness import serving
+from testkit.stateful import fed_back, stateful_lstm
 from ticktrim.backtest import measures
 from ticktrim.cli.main import app
 from ticktrim.errors import InputError
@@ -56,6 +57,20 @@ def score(*arguments):
 def scored(model, frames, folder, *options):
     score(model, as_files(frames, folder), "--out", folder / "out.parquet", "--replace", *options)
     return pl.read_parquet(folder / "out.parquet")
+
+
+def test_carried_state_runs_on_across_files_and_starts_again_after_a_break(tmp_path):
+    model = stateful_lstm(FEATURES, forget_bias=3)
+    (tmp_path / "stateful.onnx").write_bytes(model)
+    is_later = pl.int_range(pl.len()) >= 400
+    ticks = feed().with_columns(pl.col("time_ns") + is_later.cast(pl.Int64) * 3600 * 10**9)
+    result = scored(tmp_path / "stateful.onnx", [ticks[:100], ticks[100:450], ticks[450:]], tmp_path, "--window", 5)
+    signals = result.select("^signal.*$").to_numpy()
+    for _, run in ticks.with_row_index().group_by("symbol", is_later):
+        rows = run.select(INPUTS).to_numpy()
+        np.testing.assert_allclose(signals[run["index"]], fed_back(model, rows), atol=1e-5)
+        np.testing.assert_array_equal(signals[run["index"]], ticktrim.load(tmp_path / "stateful.onnx").score(rows))
+        assert result["flags"][run["index"]].str.contains("burning_in").arg_true().to_list() == [0, 1, 2, 3]
 
 
 def test_every_row_has_the_servers_signal_and_flags_wherever_files_end(bundle, tmp_path):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ticktrim.engine.model import Model
-from ticktrim.engine.scoring import Report
-from ticktrim.flags import OUT_OF_RANGE, RESTARTED, lasting
+from ticktrim.engine.scoring import Report, push_runs
+from ticktrim.engine.stream import Stream
+from ticktrim.flags import BURNING_IN, OUT_OF_RANGE, RESTARTED, lasting
 from ticktrim.market.ticks import Run, Ticks
 from ticktrim.runtime.ranges import InputRanges
 from ticktrim.tick_rules import is_break, longest_pause_ns
@@ -25,7 +26,7 @@ class Scored:
 class _Tail(NamedTuple):
     """How a symbol's latest run ended."""
 
-    rows: np.ndarray  # up to T − 1
+    rows: np.ndarray  # those that the next signal's window holds
     time_ns: int
 
 
@@ -39,6 +40,7 @@ class Scorer:
         self._threads = threads
         self._window = model.signature.window
         self._tails: dict[str, _Tail] = {}
+        self._streams: dict[str, Stream] = {}  # by symbol, if the model carries state
 
     def score(self, ticks: Ticks, report: Report) -> Scored:
         """`ticks` are as from `Ticks.for_model`."""
@@ -57,12 +59,26 @@ class Scorer:
         if lengths.any():
             rows = np.insert(rows, own_starts.repeat(lengths), np.concatenate(histories), axis=0)
 
-        signals = self._model.score_runs(rows, starts, self._threads, report)[is_own]
+        if self._model.signature.carried:
+            runs = self._runs_by_stream(ticks, continues=lengths > 0)
+            signals, is_burning_in = push_runs(runs, self._model.signature, ticks.rows, self._threads, report)
+            flags[is_burning_in] |= BURNING_IN
+        else:
+            signals = self._model.score_runs(rows, starts, self._threads, report)[is_own]
         if self._ranges:
             far_by_run = np.split(self._ranges.are_far(rows), starts[1:])
             is_flagged = np.concatenate([lasting(far, self._window) for far in far_by_run])
             flags[is_flagged[is_own]] |= OUT_OF_RANGE
         return Scored(ticks, signals, flags)
+
+    def _runs_by_stream(self, ticks: Ticks, continues: np.ndarray) -> dict[Stream, list[range]]:
+        """A run that continues an earlier one gets its stream, with the state that it carries."""
+        runs: dict[Stream, list[range]] = {}
+        for run, is_continued in zip(ticks.runs, continues, strict=True):
+            if not is_continued:
+                self._streams[run.symbol] = self._model.stream()
+            runs.setdefault(self._streams[run.symbol], []).append(range(run.start, run.stop))
+        return runs
 
     def _follow(self, ticks: Ticks, run: Run) -> tuple[bool, np.ndarray]:
         """Whether a trading break comes before the run, and the rows that it continues from."""
@@ -77,7 +93,7 @@ class Scorer:
             has_own_runs = "run" in ticks.roles.values()
             if not follows_break and not has_own_runs and first_ns >= tail.time_ns:
                 history = tail.rows
-        kept = self._window - 1
+        kept = self._window if self._model.signature.carried else self._window - 1  # never none, if state is carried
         newest = np.concatenate([history, ticks.rows[max(run.start, run.stop - kept) : run.stop]])
         self._tails[run.symbol] = _Tail(newest[max(len(newest) - kept, 0) :], int(ticks.times_ns[run.stop - 1]))
         return follows_break, history

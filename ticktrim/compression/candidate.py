@@ -8,6 +8,7 @@ import numpy as np
 
 from ticktrim.bundle.manifest import Latency, Rung
 from ticktrim.compression.allocation.search import Allocation, Search, Target
+from ticktrim.compression.burn_in import rebuilding_loss
 from ticktrim.compression.goal import Method, TimeCosts
 from ticktrim.compression.outcome import Curve
 from ticktrim.compression.pruning.calibration import weight_layers
@@ -119,12 +120,13 @@ def quantize_and_score(
     )
     network = quantize(network, final.precisions, final.ranges)
     model = Model(network, "candidate")
+    unseen_by_windows = rebuilding_loss(model, materials.timing_rows) if network.signature.carried else 0
     return Candidate(
         network,
         model,
         allocation,
         widths={**materials.pruner.dense_widths, **allocation.widths},
-        fidelity=materials.validation.fidelity_of(model),
+        fidelity=materials.validation.fidelity_of(model) - unseen_by_windows,
         relative_cost=float(materials.time_costs([model])[0]),
         precision_reasons={**int8.reasons, **final.reasons},
     )

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ticktrim.compression.burn_in import measure_burn_in
 from ticktrim.compression.samples import Sample, evenly
 from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
 from ticktrim.fidelity import signal_variance
+from ticktrim.graph.carried import with_burn_in
+from ticktrim.graph.emit import emit
 from ticktrim.graph.export import export
 from ticktrim.graph.lower import lower
 from ticktrim.graph.network import Network
@@ -119,7 +122,12 @@ def load_dataset(model: "Location | torch.nn.Module", data: Data, options: Model
     meaning = _completed_meaning(signature, ticks)
     if meaning != signature.meaning:
         onnx = with_meaning(onnx, meaning)
-    splits = split(ticks, signature.window)
+    window = signature.window
+    if signature.carried and options.window is None:
+        provisional = lower(onnx)
+        window = measure_burn_in(provisional, ticks)
+        onnx = emit(with_burn_in(provisional, window))
+    splits = split(ticks, window)
     calibration = splits.train.where(evenly(len(splits.train), _CHECKED_WINDOWS)).take(slice(None))
     network = lower(onnx, calibration)
     dense = Model(onnx, name, network)

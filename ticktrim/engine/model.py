@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,9 +18,10 @@ from ticktrim.bundle.store import MODEL, read_bundle
 from ticktrim.engine.batches import BatchRunner
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError, UncheckedStepError
-from ticktrim.engine.scoring import Report, score_runs
+from ticktrim.engine.scoring import Report, push_runs, score_runs
 from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
+from ticktrim.errors import InputError
 from ticktrim.graph.emit import emit
 from ticktrim.graph.guard import has_unguarded_dynamic_int8, without_dynamic_int8
 from ticktrim.graph.network import Network
@@ -123,6 +125,9 @@ class Model:
 
     def score_runs(self, rows: np.ndarray, starts: Sequence[int], threads: int | None, report: Report) -> np.ndarray:
         """`score` for checked rows in the model's precision, with a new stream from each of `starts`."""
+        if self.signature.carried:
+            runs = {self.stream(): [range(*bounds)] for bounds in pairwise([*starts, len(rows)])}
+            return push_runs(runs, self.signature, rows, threads, report)[0]
         return score_runs(self.stream(), lambda: self._batches, self.signature, rows, starts, threads, report)
 
     def lowered(self) -> Network:
@@ -239,6 +244,8 @@ class Model:
 
     def _window_streams(self, windowed: dict[str, str], reason: NoStepError) -> _Streams:
         signature = self.signature
+        if signature.carried:  # the signals of windows are close to those of a running state, but not the same
+            raise InputError(f"{self.name} carries state, which needs the per-tick step, and has none: {reason}")
         window_bytes = signature.window * signature.features * np.dtype(signature.dtype).itemsize
         step_fault = str(reason) if isinstance(reason, UncheckedStepError) else None
         report = Streaming((), windowed, fallback=str(reason), answer_share=1.0, state_bytes=window_bytes)

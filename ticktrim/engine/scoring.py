@@ -2,10 +2,11 @@
 
 A signal depends only on the ticks of its window. So the rows are cut into *pieces* that overlap by a window, and
 any thread may score any piece. A window that spans two runs is scored like the others, and its signal dropped.
+Carried state is the exception: it depends on all earlier ticks, so one stream takes the whole of a run.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -50,9 +51,7 @@ def score_runs(
 
     `stream` is a new one of the model's, and shows how its ticks are answered.
     """
-    if threads is not None and threads < 1:
-        raise InputError(f"threads is {threads}: give at least 1, or none for all cores")
-    threads = threads or usable_cores()
+    threads = _thread_count(threads)
     history = signature.window - 1
     rows = np.ascontiguousarray(rows)
     unit = 1  # pieces hold a multiple of so many signals
@@ -80,6 +79,36 @@ def score_runs(
         signals[start : min(start + history, stop)] = math.nan
     signals[~has_signal(signals)] = math.nan  # as `push` gives no part of a signal that overflowed
     return signals
+
+
+def push_runs(
+    runs: Mapping[Stream, Sequence[range]], signature: Signature, rows: np.ndarray, threads: int | None, report: Report
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a model with carried state: each stream goes on through its runs of the checked rows.
+
+    Returns each row's signal or NaNs, and whether that signal came from a state that was still burning in.
+    """
+    signals = np.full((len(rows), *signature.signal_shape), math.nan, np.float32)
+    is_burning_in = np.zeros(len(rows), bool)
+
+    def push_all(stream: Stream) -> Iterator[int]:
+        for run in runs[stream]:
+            for start in range(0, len(run), _SLICE_ROWS):
+                indices = run[start : start + _SLICE_ROWS]
+                for index in indices:
+                    with suppress(SignalError):
+                        signals[index] = stream.push(rows[index])
+                        is_burning_in[index] = stream.seen < signature.window
+                yield len(indices)
+
+    _run_all([push_all(stream) for stream in runs], _thread_count(threads), report)
+    return signals, is_burning_in
+
+
+def _thread_count(threads: int | None) -> int:
+    if threads is not None and threads < 1:
+        raise InputError(f"threads is {threads}: give at least 1, or none for all cores")
+    return threads or usable_cores()
 
 
 def _piece_size(signal_count: int, window: int, threads: int) -> int:

@@ -21,12 +21,13 @@ def check_step(stream: Stream, network: Network, runner: WindowRunner) -> None:
     probe = next(probes(network, partial(_signal_or_nan, runner.predict, signature.signal_shape)), None)
     if probe is None:
         raise UncheckedStepError(NOTHING_TO_CHECK)
-    stream.prime(probe.ticks[: signature.window - 1])
-    answers = []
-    for tick in probe.ticks[signature.window - 1 :]:
+    answers: list[np.ndarray] = []
+    for window in probe.windows:
+        if signature.carried or not answers:  # carried state would run on, and the reference starts each from zero
+            stream.prime(window[:-1])
         while stream.work(SLICE_US) is not Progress.DONE:  # in slices, so that a serving thread gets its turns
             pass
-        answers.append(_signal_or_nan(stream.push, signature.signal_shape, tick))
+        answers.append(_signal_or_nan(stream.push, signature.signal_shape, window[-1]))
     compared = probe.reference.is_finite
     signals = np.array(answers).reshape(len(answers), -1)[compared]
     expected = probe.reference.signals[compared]

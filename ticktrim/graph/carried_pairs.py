@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from ticktrim.errors import InputError
-from ticktrim.graph.trace import copies_of
+from ticktrim.graph.trace import copies_of, reads
 
 _CELLS = ("LSTM", "GRU", "RNN")
 _STATE_POSITIONS = ((5, 1), (6, 2))  # a cell's first h among its inputs and its last among its outputs; then c
@@ -53,6 +53,24 @@ def carried_pairs(graph: onnx.GraphProto, inputs: Sequence[str], given: Mapping[
     pairs = by_names | by_cells
     is_one_to_one = len(set(pairs.values())) == len(pairs) < min(len(inputs), len(outputs))
     return pairs if is_one_to_one else {}
+
+
+def only_cells_carry(graph: onnx.GraphProto) -> bool:
+    """Whether the inputs after the first are only cells' first states, and the outputs after the first their last."""
+    states = set().union(*(copies_of(graph.node, value.name) for value in graph.input[1:]))
+    from_cells: set[str] = set()
+    for node in graph.node:
+        data = node.input if node.op_type == "Concat" else node.input[:1]
+        if node.op_type in _CELLS:
+            from_cells.update(node.output)
+            if not states.isdisjoint(node.input[: _STATE_POSITIONS[0][0]]):
+                return False
+        elif data and from_cells.issuperset(data) and node.output[0] in copies_of([node], data[0]):
+            from_cells.update(node.output)
+        elif node.op_type != "Shape" and not states.isdisjoint(reads(node)) and states.isdisjoint(node.output):
+            return False
+    signal, *next_states = (value.name for value in graph.output)
+    return signal not in states and from_cells.issuperset(next_states)
 
 
 def _stem(name: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import permutations
 from typing import assert_never
 
@@ -36,6 +37,7 @@ from ticktrim.graph.layers import (
     Span,
     Stack,
 )
+from ticktrim.graph.metadata import read_metadata, write_metadata
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.signature import InputLayout
 from ticktrim.graph.source import set_metadata
@@ -76,6 +78,8 @@ def emit(network: Network) -> bytes:
     if scanned:
         guard.scan_windows(model, signature.batch)
     set_metadata(model, signature)
+    if signature.carried:
+        write_metadata(model, replace(read_metadata(model), carried=True))
     if network.has_int8:
         guard.record_limits(model, network)
     return model.SerializeToString()

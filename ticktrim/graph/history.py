@@ -33,6 +33,8 @@ def shorten(network: Network, history: int) -> Network | None:
     """None if the network cannot do with so few ticks: its output is per tick, or an opaque part reads time."""
     if history >= network.signature.window:
         return network
+    if network.signature.carried:  # a stream of it does the same work for any history
+        return None
     layers: dict[str, Layer] = {}
     starts = {INPUT: network.signature.window - history}  # by value, its oldest step that is left
 

@@ -18,6 +18,7 @@ class Metadata(Meaning):
 
     layout: InputLayout | None = None
     missing: bool | UnsetType = UNSET  # whether NaN in a tick means "missing"
+    carried: bool | UnsetType = UNSET  # whether a stream's recurrent layers run on from tick to tick
 
     @property
     def meaning(self) -> Meaning:

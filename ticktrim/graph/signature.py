@@ -35,6 +35,7 @@ class Signature:
     meaning: Meaning = Meaning()
     # Whether NaN in a tick means "missing". Manifests of 0.1.0 do not say, so it takes no part in comparisons.
     missing: bool = field(default=False, compare=False)
+    carried: bool = False  # whether its recurrent layers run on from tick to tick. `window` is then the burn-in
 
     def arrange(self, windows: np.ndarray) -> np.ndarray:
         """(batch, T, features) as the ONNX input takes it. A view."""

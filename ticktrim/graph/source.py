@@ -34,7 +34,12 @@ def read_model(path: Path | str, options: ModelOptions = NO_OPTIONS) -> bytes:
 def adapt(model: bytes, options: ModelOptions = NO_OPTIONS) -> bytes:
     """`read_model` for a file's content."""
     with refusing_failures():
-        return with_interface(model, options)
+        adapted = with_interface(model, options)
+        if len(declared_ports(parse(adapted).graph)) == 1:
+            return adapted
+        from ticktrim.graph.carried import as_windowed  # it lowers the model, and lowering needs this module
+
+        return as_windowed(adapted, options.window)
 
 
 def signature_of(model: bytes) -> Signature:
@@ -60,7 +65,8 @@ def examine(model: bytes) -> tuple[Signature, Trace]:
     _check_meaning(stored.meaning, features)
     shape = traced.values[output].shape[1:]
     missing = stored.missing if isinstance(stored.missing, bool) else handles_missing(traced, port.name)
-    return Signature(port.name, output, window, features, dtype, layout, batch, shape, stored.meaning, missing), traced
+    signature = Signature(port.name, output, window, features, dtype, layout, batch, shape, stored.meaning, missing)
+    return replace(signature, carried=stored.carried is True), traced
 
 
 @contextmanager

@@ -168,7 +168,8 @@ class Runtime:
     def _push_lazily(self, symbol: Symbol, row: bytes, doubles: bool, expired: bool) -> bytes | None:
         """A push would first do all the work that the stream owes. One answer needs only a window's worth."""
         stream = symbol.stream
-        if not expired and stream.behind <= MAX_BEHIND:
+        rebuilds_at_once = self.model.signature.carried  # there is one state, so a lone answer would cost as much
+        if not expired and (rebuilds_at_once or stream.behind <= MAX_BEHIND):
             symbol.rebuilding = False
             symbol.lone_answers = 0
             return stream.push_bytes(row, doubles)

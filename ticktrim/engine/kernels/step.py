@@ -49,9 +49,11 @@ def push(program: int, scratch: int, state: int, tick: int, is_float64: bool) ->
             break
     restore_denormals((control,))
 
-    if counters.seen < header.window:
+    if counters.seen < header.least_ticks:
         return Status.WARMING_UP.value
     if rows.has_nonfinite((state + header.state_signal, header.signal_size, header.signal_is_float64, False)):
+        if header.carried_size:  # the cause would never leave a running state
+            _restart(program, state, 0)
         return Status.OVERFLOWED.value
     return Status.ANSWERED.value
 
@@ -111,8 +113,10 @@ def prime(program: int, scratch: int, state: int, ticks: int, count: int, is_flo
 
 @inline
 def _restart(program: int, state: int, seen: int) -> None:
-    # The rings need no clearing: no answer reads a column from before its window.
+    # Only carried state needs clearing: no answer reads any other column from before its window.
     header = program_at(program, 0)
+    first_carried = program + header.first_carried
+    rows.copy_numbers((state + header.state_carried, False, first_carried, False, header.carried_size // 4))
     counters = state_at(state, 0)
     counters.seen = seen
     counters.oldest = 0

@@ -94,6 +94,7 @@ def _record(kind: str, *names: str) -> np.dtype:
 PROGRAM = _record(
     "i8",
     "window",
+    "least_ticks",  # that an answer needs: the window, or 1 with carried state
     "features",
     "tick_is_float64",
     "missing",  # whether a tick may hold NaN
@@ -113,6 +114,9 @@ PROGRAM = _record(
     "scratch_nonzeros",  # offset of a sparse product's NONZERO list
     "state_size",
     "state_ticks",  # offset of the ring of the last T ticks, with tick n in row n mod T
+    "state_carried",  # offset of the rings of carried state
+    "carried_size",  # of those rings, and 0 for a model that carries none
+    "first_carried",  # offset in the program of what they hold before the first tick
     "state_signal",  # offset of the latest signal
 )
 

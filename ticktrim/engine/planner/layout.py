@@ -30,6 +30,8 @@ def make_program(network: Network, wanted: Sequence[str]) -> Program:
 
     layout = _Layout()
     layout.place_ring(derived.ticks, signature.window)
+    state_carried = layout.state.size
+    first_carried = layout.place_carried(batches)
     layout.place_rings(batches, signal)
     layout.place_temporaries(batches, derived.results)
     program, scratch, state = layout.program, layout.scratch, layout.state
@@ -49,6 +51,7 @@ def make_program(network: Network, wanted: Sequence[str]) -> Program:
     header = _entry(
         tables.PROGRAM,
         window=signature.window,
+        least_ticks=1 if signature.carried else signature.window,
         features=signature.features,
         tick_is_float64=signature.dtype == "float64",
         missing=signature.missing,
@@ -67,6 +70,9 @@ def make_program(network: Network, wanted: Sequence[str]) -> Program:
         scratch_nonzeros=scratch.reserve(most_inputs * tables.NONZERO.itemsize),
         scratch_size=scratch.block_size,
         state_ticks=layout.places[derived.ticks].offset,
+        state_carried=state_carried,
+        carried_size=first_carried.nbytes,
+        first_carried=program.put(first_carried),
         state_signal=layout.places[signal].offset if signal else 0,
         state_size=state.block_size,
     )
@@ -107,10 +113,20 @@ class _Layout:
         size = whole_vectors(series.size)
         self.places[series] = _Place(Block.STATE, self.state.reserve(depth * size), depth, size)
 
+    def place_carried(self, batches: list[Batch]) -> np.ndarray:
+        """Places the rings of carried state end to end. Returns the bytes that they hold before the first tick."""
+        columns = [np.empty(0, np.uint8)]
+        for series, depth in ring_depths(batches).items():
+            if series.first_column is not None:
+                self.place_ring(series, depth)
+                columns += [series.first_column.ravel().view(np.uint8)] * depth
+        return np.concatenate(columns)
+
     def place_rings(self, batches: list[Batch], signal: Series | None) -> None:
         depths = ({signal: 1} if signal else {}) | ring_depths(batches)
         for series in sorted(depths, key=lambda series: series.slack):  # what an answer reads lies together
-            self.place_ring(series, depths[series])
+            if series not in self.places:
+                self.place_ring(series, depths[series])
 
     def place_temporaries(self, batches: list[Batch], results: list[Series]) -> None:
         """Each takes the space of its size that was last let go, which is likeliest to be in cache.

@@ -1,4 +1,4 @@
-"""The rules for layers with weights: convolutions and recurrent layers, in float or int8."""
+"""The rules for layers with weights: convolutions, and the products of recurrent layers, in float or int8."""
 
 from dataclasses import replace
 
@@ -6,18 +6,16 @@ import numpy as np
 
 from ticktrim.engine.kernels.tables import (
     ACCUMULATIONS,
-    CELLS,
     GRID,
     QUANTIZATIONS,
     QUANTIZED,
-    SOFTMAX_POOL_ROWS,
     Kernel,
     whole_vectors,
 )
 from ticktrim.engine.planner.series import Column, Op, SeriesSet, constant, padded
 from ticktrim.engine.planner.weights import in_groups, in_panels
 from ticktrim.graph import int8
-from ticktrim.graph.layers import Conv, Recurrent, Shape, Span
+from ticktrim.graph.layers import Conv, Shape, Span
 
 SPARSE_CHANNELS = 64  # below this, finding the zeros costs more than their products
 
@@ -73,66 +71,7 @@ def conv(known: SeriesSet, op: Op, layer: Conv, x: list[Column], shape: Shape, i
     return slide(known, op, constant(bias[None].astype(dtype)), x, layer.time)
 
 
-def recurrent(known: SeriesSet, order: int, layer: Recurrent, x: list[Column]) -> list[Column]:
-    """state[t] = cell(x[t] @ W, state[t − 1] @ R, state[t − 1]), from the first state at the window's start.
-
-    A state depends on where its window began, so each step is a series of its own: every tick advances all
-    the windows that it lies in.
-    """
-    units = len(layer.recurrence)
-    # Such a GRU multiplies its third gate's weights by reset × state, and not by the state.
-    resets_first = layer.cell == "gru" and not layer.linear_before_reset
-    if layer.int8:
-        # An input with no bound stays float. The state has one: it lies between −1 and 1.
-        weights = int8.round_weight(layer.weight, output_axes=2) if layer.int8.limit is None else (layer.weight,)
-        from_input = _Projection(known, order, layer.bias, *weights)
-        from_state = _Projection(known, order, layer.recurrence_bias, *int8.round_recurrence(layer.recurrence))
-    else:
-        gates = slice(2) if resets_first else slice(None)
-        from_input = _Projection(known, order, layer.bias, layer.weight)
-        from_state = _Projection(known, order, layer.recurrence_bias[gates], layer.recurrence[:, gates])
-    rows_per_state = 2 if layer.cell == "lstm" else 1  # an LSTM's output, and then its memory
-    pitch = rows_per_state * whole_vectors(4 * units)
-    variant = CELLS.index("gru_after_reset" if resets_first else layer.cell)
-    cell = Op(Kernel.CELL, order, positions=1, channels=units, pitch=pitch, variant=variant)
-    if resets_first:
-        reset = replace(cell, variant=CELLS.index("gru_reset"))
-        from_reset = _Projection(known, order, layer.recurrence_bias[2:], layer.recurrence[:, 2:])
-
-    first_state = np.zeros((rows_per_state, units)) if layer.first_state is None else layer.first_state
-    state = constant(padded(first_state.astype(np.float32)).reshape(1, -1))
-    states: list[Column] = []
-    for column in x:
-        if states:
-            lag = min(column.lag, state.lag)
-            # The state's product waits for the tick on which the cell reads it, so that no symbol stores it.
-            # But if that tick is the answer's, the product is done a tick ahead.
-            product_lag = min(max(lag, 1), state.lag)
-            state_product = from_state.of(state, product_lag)
-        else:
-            lag = column.lag
-            state_product = from_state.bias if layer.first_state is None else from_state.of(state, lag)
-        operands = [from_input.of(column, column.lag), state_product, state]
-        if resets_first:
-            reset_state = known.column(reset, operands, taps=(0, 1))
-            operands.append(from_reset.of(reset_state, lag))
-        state = known.column(cell, operands, taps=tuple(range(len(operands) - 1)))
-        states.append(state)
-    return states
-
-
-def softmax_pool(known: SeriesSet, order: int, channels: int, values: list[Column], scores: list[Column]) -> Column:
-    """As with a recurrent layer, each window has a running result, and an answer waits only for its last step."""
-    empty = np.zeros((SOFTMAX_POOL_ROWS, channels), np.float32)
-    empty[-1] = np.finfo(np.float32).min
-    state = constant(padded(empty).reshape(1, -1))
-    cell = Op(Kernel.CELL, order, 1, channels, state.series.size, variant=CELLS.index("softmax_pool"))
-    for value, score in zip(values, scores, strict=True):
-        state = known.column(cell, [value, score, state], taps=(0, 1))
-    return state
-
-
-class _Projection:
+class Projection:
     """x @ weight + bias, for one of a recurrent layer's products. `weight` is int8 if it has `scales`."""
 
     def __init__(

@@ -8,10 +8,11 @@ from typing import Any, assert_never
 import numpy as np
 
 from ticktrim.engine.kernels.tables import ACCUMULATIONS, Kernel, whole_vectors
-from ticktrim.engine.planner import products
+from ticktrim.engine.planner import products, recurrent
 from ticktrim.engine.planner.attention import Operands, attention, staged
 from ticktrim.engine.planner.rearranging import Rearranged, old_and_new, rearrange
 from ticktrim.engine.planner.series import Column, Op, Series, SeriesSet, constant, padded
+from ticktrim.graph.carried import with_burn_in
 from ticktrim.graph.layers import (
     Activation,
     Affine,
@@ -47,6 +48,9 @@ class Derivation:
     """
 
     def __init__(self, network: Network, wanted: Sequence[str]) -> None:
+        window = network.signature.window
+        if network.signature.carried:  # each value has one column, that of the newest tick
+            network = with_burn_in(network, 1)
         layers = network.needed(wanted)
         self._network = network
         self._known = SeriesSet()
@@ -66,6 +70,9 @@ class Derivation:
             self._order += 1
         self.results = [self._as_array(name) for name in wanted]
         self.series = self._known.needed_for(self.results)
+        if network.signature.carried:  # a rebuild computes every tick of the burn-in
+            for series in self.series:
+                series.reach = window - 1
 
     def dtype(self, name: str) -> np.dtype:
         return np.dtype(np.float64 if name in self._network.doubles else np.float32)
@@ -83,10 +90,12 @@ class Derivation:
                 return self._accumulate(layer.name, "add", *parts)
             case Conv():
                 return self._conv(layer)
+            case Recurrent() if self._network.signature.carried:
+                return [recurrent.carried(self._known, self._order, layer, x[0])]
             case Recurrent(reverse=True):  # it starts from the new tick, so only its input's products are done ahead
-                return products.recurrent(self._known, self._order, layer, x[::-1])[::-1]
+                return recurrent.over_window(self._known, self._order, layer, x[::-1])[::-1]
             case Recurrent():
-                return products.recurrent(self._known, self._order, layer, x)
+                return recurrent.over_window(self._known, self._order, layer, x)
             case Pool():
                 return self._pool(layer)
             case Activation():
@@ -113,7 +122,7 @@ class Derivation:
                 )
             case SoftmaxPool():
                 channels = self._network.shapes[source].channels
-                return [products.softmax_pool(self._known, self._order, channels, x, self._columns[layer.inputs[1]])]
+                return [recurrent.softmax_pool(self._known, self._order, channels, x, self._columns[layer.inputs[1]])]
             case Stack():
                 return [column for name in layer.inputs for column in self._columns[name]]
             case Concat():

@@ -69,6 +69,7 @@ class Series:
     taps: tuple[int, ...] = ()  # which of the op's taps each operand after the first is for
     operands: tuple[Column, ...] = ()
     constant: np.ndarray | None = None
+    first_column: np.ndarray | None = None  # of carried state: what it holds before the first tick
     # The least and the greatest lag at which an answer depends on it. `SeriesSet.needed_for` sets them.
     slack: int = 0
     reach: int = 0
@@ -119,6 +120,14 @@ class SeriesSet:
         if key not in self._known:
             self._known[key] = Series(op.pitch, op.positions * op.pitch, op, taps, relative)
         return Column(self._known[key], lag)
+
+    def close_loop(self, series: Series, op: Op, operands: Sequence[Column], taps: tuple[int, ...]) -> Column:
+        """Defines a series whose previous column these operands already read, as carried state does."""
+        series.op = op
+        series.taps = taps
+        series.operands = _relative_to(0, operands)
+        self._known[series] = series
+        return Column(series, 0)
 
     def needed_for(self, results: Sequence[Series]) -> list[Series]:
         """The series that `results` need, with their slack and reach. Sums are split so that answers wait least."""

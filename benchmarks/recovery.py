@@ -113,8 +113,7 @@ async def answered_after_kill(doomed, spare, window):
         killed_s, calls = time.perf_counter(), []
         due_s = np.cumsum(np.random.default_rng(0).exponential(1 / FAILOVER_RATE_HZ, AFTER_KILL_S * FAILOVER_RATE_HZ))
         for number, moment_s in enumerate(due_s):
-            while time.perf_counter() < killed_s + moment_s:
-                await asyncio.sleep(0)
+            await asyncio.sleep(killed_s + moment_s - time.perf_counter())
             calls.append(asyncio.create_task(tick(client, number)))
         return due_s, np.array(await asyncio.gather(*calls))
 
@@ -134,7 +133,7 @@ def pin(folder):
     for window in WINDOWS:
         manifest = bundles.write_ladder(folder / "bundle", [lstm(window), lstm(window, "another version")])
         state, wanted = folder / f"state-{window}", manifest.ladder[1].version
-        options = ["--state", state, "--reprune", "off"]
+        options = ["--state", state, "--reprune", "ladder"]  # as by default, the faster rungs are kept loaded
         with pinned_servers(folder / "bundle", options) as (served,), Client(served.address, failover_s=5) as client:
             for number in range(PIN_SYMBOLS):
                 client.prime(f"S{number}", ROWS[:window])

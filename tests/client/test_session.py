@@ -92,3 +92,13 @@ def test_a_symbol_that_began_after_a_swap_reports_no_change_of_version(link):
     push(client, "A")
     link.version = "new"
     assert [push(client, symbol).version_changed for symbol in "BAA"] == [False, True, False]
+
+
+def test_the_server_is_told_when_the_client_gives_up_and_an_expired_tick_is_then_a_timeout(link):
+    client = connected(link, "well")
+    request = client.push("A", TICK, 0, 0)
+    sent = pb.Tick.FromString(request.message)
+    assert (sent.timeout_ns, sent.timeout_from_arrival) == (50_000_000, True)
+    link.replies[0] = pb.Reply(status=pb.STATUS_EXPIRED).SerializeToString()
+    with pytest.raises(TimeoutError):
+        run_sync(client.answer(request))

@@ -24,7 +24,6 @@ NO_SERVER = "no server answers ({}): start `ticktrim serve`, or check the addres
 _RETRY_PAUSE_S = 0.02  # before a replica that failed is asked again
 _LONGEST_DEADLINE_S = 2**63 / 1e9
 _REFUSED = pb.STATUS_REFUSED
-_FAILED = pb.STATUS_FAILED
 _EXPIRED = pb.STATUS_EXPIRED
 _FLOAT32 = np.dtype(np.float32)
 _NO_ROWS = np.empty(0, _FLOAT32)
@@ -133,7 +132,14 @@ class ClientSession:
         if deadline_s is not None and not 0 < deadline_s < _LONGEST_DEADLINE_S:
             raise InputError("deadline_s must be a positive number of seconds, or None")
         self._model_name = model
-        self._options = pb.Tick(model=model, timeout_ns=math.ceil((deadline_s or 0) * 1e9)).SerializeToString()
+        self._has_deadline = deadline_s is not None
+        options = pb.Tick(model=model)
+        if deadline_s is not None:
+            options.timeout_ns = math.ceil(deadline_s * 1e9)
+        elif timeout_s < failover_s:  # its ticks can pile up, so the server must not answer those that it gave up on
+            options.timeout_ns = math.ceil(timeout_s * 1e9)
+            options.timeout_from_arrival = True
+        self._options = options.SerializeToString()
         self._link = link
         self._addresses = addresses
         self._timeout_s = timeout_s
@@ -276,9 +282,12 @@ class ClientSession:
             except ReplicaError as error:
                 self.leave_replica(str(error))
         reply = request.reply
-        if _REFUSED <= reply.status <= _FAILED:
-            error_type = InputError if reply.status == _REFUSED else TicktrimError
-            raise error_type(reply.error.message)
+        if reply.status >= _REFUSED:
+            if reply.status != _EXPIRED:
+                error_type = InputError if reply.status == _REFUSED else TicktrimError
+                raise error_type(reply.error.message)
+            if not self._has_deadline:
+                raise self._timeout(f"{self.address} is slow")
         window = request.window
         answer = Answer(reply, self._signal_shape, window.version)
         if answer.signal is not None or not window.version:

@@ -35,7 +35,7 @@ from ticktrim.tick_rules import (
     rows_after_gap,
 )
 
-FREE_LONE_ANSWERS = 4  # a symbol that needs more of them finds no idle time for its rebuild, so its ticks pay for it
+FREE_LONE_ANSWERS = 16  # a symbol that needs more is too busy to wait for idle time, so its ticks pay for its rebuild
 LONGEST_REBUILD_S = 10.0  # after a swap; whatever is left by then is the loop's ordinary work
 
 

@@ -19,7 +19,7 @@ class Scheduler:
         self._unready: dict[Stream, None] = {}
         self._ready: dict[Stream, None] = {}
         # Last of all, since they can answer without it, and one client's primes must not slow another's ticks.
-        # The one that ticked last goes first, so busy symbols are rebuilt before quiet ones.
+        # One is finished before the next is begun: a stream gains nothing until its rebuild is whole.
         self._rebuilding: dict[Stream, None] = {}
 
     def add(self, stream: Stream) -> None:
@@ -36,7 +36,7 @@ class Scheduler:
         queue = self._fresh or self._unready or self._ready or self._rebuilding
         if not queue:
             return False
-        stream = next(reversed(queue) if queue is self._rebuilding else iter(queue))
+        stream = next(iter(queue))
         progress = stream.work(self.slice_us)
         if progress is Progress.DONE:
             self.discard(stream)
@@ -45,7 +45,9 @@ class Scheduler:
                 next_queue = self._ready
             else:
                 next_queue = self._rebuilding if stream.behind > MAX_BEHIND else self._unready
-            if next_queue is not queue:
+            if next_queue is self._rebuilding and stream in next_queue:
+                self._fresh.pop(stream, None)  # it keeps its place
+            elif next_queue is not queue:
                 self.discard(stream)
                 next_queue[stream] = None
         return bool(self._fresh or self._unready or self._ready or self._rebuilding)

@@ -130,12 +130,10 @@ class _ModelTicks:
         symbol, head = known
         sequence = tick.sequence
         row, doubles = self._values(tick, 1)
-        send_time_ns = tick.send_time_ns
-        timeout_ns = tick.timeout_ns
-        expired = timeout_ns != 0 and is_expired(timeout_ns, received_ns, send_time_ns)
+        expired = tick.timeout_ns != 0 and _has_expired(tick, received_ns)
         signal = self._runtime.push(symbol, row, doubles, sequence, tick.event_time_ns, expired)
         body = self._no_signal(expired) if signal is None else self._encoded(signal)
-        latency_ns, stale = self._count_answer(received_ns, send_time_ns)
+        latency_ns, stale = self._count_answer(received_ns, tick.send_time_ns)
         symbol.flags |= stale
         if self._is_recording:
             self._runtime.record(symbol, row, signal)
@@ -149,7 +147,7 @@ class _ModelTicks:
             self._window_symbol = name
             self._window_head = reply_head(name)
         window, doubles = self._values(tick, self._signature.window)
-        if tick.timeout_ns and is_expired(tick.timeout_ns, received_ns, tick.send_time_ns):
+        if tick.timeout_ns and _has_expired(tick, received_ns):
             body = self._no_signal(expired=True)
             flags = 0
         else:
@@ -228,6 +226,10 @@ class _ModelTicks:
         version = self._runtime.model.version
         reply = pb.Reply(symbol=tick.symbol, sequence=tick.sequence, status=pb.STATUS_DONE, version=version)
         return reply.SerializeToString()
+
+
+def _has_expired(tick: Any, received_ns: int) -> bool:
+    return is_expired(tick.timeout_ns, received_ns, 0 if tick.timeout_from_arrival else tick.send_time_ns)
 
 
 def _refused(runtime: Runtime, tick: Any, refusal: Refusal, status: pb.Status = pb.STATUS_REFUSED) -> bytes:

@@ -36,7 +36,7 @@ STATUS_FAILED: Status
 STATUS_EXPIRED: Status
 
 class Tick(_message.Message):
-    __slots__ = ("symbol", "sequence", "floats", "doubles", "event_time_ns", "send_time_ns", "action", "model", "timeout_ns", "rows_after_gap")
+    __slots__ = ("symbol", "sequence", "floats", "doubles", "event_time_ns", "send_time_ns", "action", "model", "timeout_ns", "rows_after_gap", "timeout_from_arrival")
     SYMBOL_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,7 @@ class Tick(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_NS_FIELD_NUMBER: _ClassVar[int]
     ROWS_AFTER_GAP_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FROM_ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     symbol: str
     sequence: int
     floats: _containers.RepeatedScalarFieldContainer[float]
@@ -57,10 +58,11 @@ class Tick(_message.Message):
     model: str
     timeout_ns: int
     rows_after_gap: int
-    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., event_time_ns: _Optional[int] = ..., send_time_ns: _Optional[int] = ..., action: _Optional[_Union[Action, str]] = ..., model: _Optional[str] = ..., timeout_ns: _Optional[int] = ..., rows_after_gap: _Optional[int] = ...) -> None: ...
+    timeout_from_arrival: bool
+    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., event_time_ns: _Optional[int] = ..., send_time_ns: _Optional[int] = ..., action: _Optional[_Union[Action, str]] = ..., model: _Optional[str] = ..., timeout_ns: _Optional[int] = ..., rows_after_gap: _Optional[int] = ..., timeout_from_arrival: _Optional[bool] = ...) -> None: ...
 
 class Window(_message.Message):
-    __slots__ = ("symbol", "sequence", "floats", "doubles", "send_time_ns", "model", "timeout_ns")
+    __slots__ = ("symbol", "sequence", "floats", "doubles", "send_time_ns", "model", "timeout_ns", "timeout_from_arrival")
     SYMBOL_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +70,7 @@ class Window(_message.Message):
     SEND_TIME_NS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_NS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FROM_ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     symbol: str
     sequence: int
     floats: _containers.RepeatedScalarFieldContainer[float]
@@ -75,7 +78,8 @@ class Window(_message.Message):
     send_time_ns: int
     model: str
     timeout_ns: int
-    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., send_time_ns: _Optional[int] = ..., model: _Optional[str] = ..., timeout_ns: _Optional[int] = ...) -> None: ...
+    timeout_from_arrival: bool
+    def __init__(self, symbol: _Optional[str] = ..., sequence: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., send_time_ns: _Optional[int] = ..., model: _Optional[str] = ..., timeout_ns: _Optional[int] = ..., timeout_from_arrival: _Optional[bool] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("symbol", "sequence", "status", "signal", "version", "latency_ns", "gap", "restarted", "out_of_range", "error", "stale", "burning_in")

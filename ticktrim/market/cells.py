@@ -74,7 +74,7 @@ def _check_features(table: Table, roles: ColumnRoles, cells: np.ndarray, places:
     if not good.all():
         row, column = np.argwhere(~good.T)[0].tolist()
         state = "empty or NaN" if np.isnan(cells[column, row]) else "infinite"
-        problem = f"the feature is {state}: fill it in or drop the row, as you would when serving"
+        problem = f"the feature is {state}: treat it as you would when serving, or say --columns NAME=ignore"
         raise table.bad_cell(places[row], roles.values[column], problem)
 
 

@@ -230,19 +230,22 @@ def _from_text(table: Table, frame: pl.DataFrame, at: int) -> pl.Series:
                 return text.str.to_datetime(time_unit="ns", time_zone="UTC", cache=False).dt.epoch("ns")
     if re.fullmatch(r"\d{8}\D?\d{6}[. ]?\d*", text[0] or ""):
         text = text.str.replace(r"^(\d{8})\D?(\d\d)(\d\d)(\d\d)[. ]?(\d*)$", "$1 $2:$3:$4.${5}0")
-    cell = pl.col(text.name).str
-    start = cell.find(r"\d\d?:\d\d").fill_null(cell.len_chars())
-    rest = cell.slice(start)
-    suffix = rest.str.strip_chars_start("0123456789:.,")
-    cells = text.to_frame().lazy()
-    parts = cells.select(day=cell.head(start), clock=rest.str.strip_suffix(suffix), suffix=suffix).collect()
-
+    cell = pl.col("cell").str
+    parts = (
+        pl.LazyFrame({"cell": text})
+        .with_columns(start=cell.find(r"\d\d?:\d\d").fill_null(cell.len_chars()))
+        .select(day=cell.head("start"), cell=cell.slice("start"))
+        .with_columns(suffix=cell.strip_chars_start("0123456789:.,"))
+        .select("day", "suffix", clock=cell.strip_suffix(pl.col("suffix")).str.replace(",", ".", literal=True))
+        .with_columns(clock_ns=pl.col("clock").str.to_time("%H:%M:%S%.f", strict=False, cache=False).to_physical())
+        .collect()
+    )
     days = parts["day"].drop_nulls().unique(maintain_order=True)
     days_ns = parts["day"].replace_strict(days, _days_ns(table, frame, at, days), default=None)
-    clock = parts["clock"].str.replace(",", ".", literal=True).replace("", "00:00")
-    clock_ns = clock.str.to_time("%H:%M:%S%.f", strict=False, cache=False).to_physical()
+    clock_ns = parts["clock_ns"]
     if clock_ns.has_nulls():
-        clock_ns = clock_ns.fill_null(clock.str.to_time("%H:%M", strict=False).to_physical())
+        minutes = parts["clock"].replace("", "00:00").str.to_time("%H:%M", strict=False)
+        clock_ns = clock_ns.fill_null(minutes.to_physical())
     suffixes = parts["suffix"].drop_nulls().unique()
     if suffixes.str.contains("(?i)[AP]M").any():
         clock_ns %= DAY_NS // 2

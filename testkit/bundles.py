@@ -98,6 +98,8 @@ def contents(
             "budget_us": 1e6,
             "min_fidelity": 0.95,
             "cpu": "none",
+            "transport": "poll",
+            "latency_from": "arrival",
             "dense": rung(DENSE, 2 * widths[0]),
             "ladder": ladder,
             "chosen": chosen,

@@ -99,7 +99,7 @@ groups:
         annotations: {summary: "The old model serves on ({{ $labels.alert }}), and a restart would fail."}
 
       - alert: TicktrimLoopImpaired
-        expr: ticktrim_control_alert{alert=~"no_p99|state_unwritable|loop_error"} == 1
+        expr: ticktrim_control_alert{alert=~"no_p99|budget_outdated|state_unwritable|loop_error"} == 1
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "The loop cannot read p99 or keep its records ({{ $labels.alert }})."}
@@ -123,3 +123,8 @@ groups:
           or rate(ticktrim_loop_lag_seconds_count[2m]) == 0
         labels: {severity: page}
         annotations: {summary: "A part of the server has stopped measuring, so its gauges cannot be trusted."}
+
+      - alert: TicktrimStepFault
+        expr: ticktrim_step_fault == 1 or increase(ticktrim_spot_checks_total{result="different"}[1h]) > 0
+        labels: {severity: page}
+        annotations: {summary: "The per-tick step failed a check against onnxruntime, which now answers in its place."}

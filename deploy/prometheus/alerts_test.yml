@@ -340,3 +340,19 @@ tests:
             exp_annotations: *unmeasured
           - exp_labels: {instance: serving, severity: page}
             exp_annotations: *unmeasured
+
+  - name: a step fails its check at load, or on a live tick of a model that has since been swapped out
+    interval: 15s
+    input_series:
+      - {series: 'ticktrim_step_fault{instance="load"}', values: 1x60}
+      - {series: 'ticktrim_spot_checks_total{instance="live", result="different"}', values: 0x20 1x40}
+      - {series: 'ticktrim_step_fault{instance="well"}', values: 0x60}
+      - {series: 'ticktrim_spot_checks_total{instance="well", result="same"}', values: 0+60x60}
+    alert_rule_test:
+      - alertname: TicktrimStepFault
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: load, severity: page}
+            exp_annotations: &fault {summary: "The per-tick step failed a check against onnxruntime, which now answers in its place."}
+          - exp_labels: {instance: live, severity: page, result: different}
+            exp_annotations: *fault

@@ -57,6 +57,13 @@ def test_an_hour_of_noise_under_the_budget_changes_nothing():
     assert Run(noise=0.15).live(3600, calm) == []
 
 
+def test_a_slight_breach_must_last_half_a_minute():
+    run = Run()
+    for _ in range(20):
+        assert run.live(15, lambda _: {"p99_us": 1.2 * BUDGET_US}) + run.live(15, calm) == []
+    assert run.live(30, lambda cost_us: {"p99_us": 1.5 * cost_us})[0][:2] == (27, "step")
+
+
 def test_spikes_change_nothing():
     run = Run()
     for _ in range(20):
@@ -174,9 +181,9 @@ def test_a_step_that_is_draining_a_queue_is_not_undone():
 
 
 def test_the_fastest_rung_is_tried_before_giving_up():
-    cliff = Run().live(8, lambda cost_us: {"p99_us": 280 if cost_us > 60 else 230})
+    cliff = Run().live(31, lambda cost_us: {"p99_us": 280 if cost_us > 60 else 230})
     assert [(action, rung) for _, action, rung in cliff] == [("step", MIDDLE), ("step", FASTEST)]
-    flat = Run().live(20, lambda _: {"p99_us": 280})
+    flat = Run().live(43, lambda _: {"p99_us": 280})
     assert [rung for _, _, rung in flat] == [MIDDLE, FASTEST, CHOSEN]
 
 
@@ -231,7 +238,7 @@ def test_asks_for_one_reprune_at_the_slowdown_it_sees():
 
 def test_a_fixed_wait_is_not_taken_for_a_slower_core():
     run = Run(reprunes=True)
-    run.live(9, lambda cost_us: {"p99_us": cost_us + 110})
+    run.live(32, lambda cost_us: {"p99_us": cost_us + 110})
     assert (run.decisions[-1].action, run.controller.current) == ("reprune", FASTEST)
     asked_us = 0.8 * BUDGET_US / run.controller.slowdown(run.decisions[-1].evidence)
     assert asked_us == pytest.approx(0.8 * BUDGET_US - 110, rel=0.1)

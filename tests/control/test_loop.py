@@ -81,22 +81,25 @@ class ScriptedWorker:
 class Replica:
     """A server without a transport. Each model's ticks take what the manifest says, times `slowdown`."""
 
-    def __init__(self, path, name="one", worker=None, **settings):
+    def __init__(self, path, name="one", worker=None, overrides=(), **settings):
         bundle = read_bundle(path)
         self.slowdown, self.clock, self.worker = 1.0, Clock(), worker
         self._costs_us = {rung.version: rung.latency.p99_us for rung in bundle.manifest.ladder}
         self._random = np.random.default_rng(0)
         endpoints = Endpoints((Address("127.0.0.1", 0),), None)
         options = Options(endpoints, cores=CORES if worker else ONE_CORE, budget_us=BUDGET_US, replica=name)
+        options = replace(options, **dict(overrides))
+        self.load, self._busy_s = 0.0, 0.0
         settings = Settings(path, **{"state": path.with_name(name), **settings})
         self.control = ControlLoop(bundle, settings, options, self.clock, lambda cores: worker)
         self.runtime = Runtime(warmed(self.control.first_model, name), Limits())
         self.serving = ServingLoop(self.runtime, name)
-        self.runtime.counters.measure_busy_s = lambda: 0.0
+        self.runtime.counters.measure_busy_s = lambda: self._busy_s
 
     async def live(self, seconds=1, wait_for_worker=True):
         for _ in range(seconds):
             self.clock.advance(1)
+            self._busy_s += self.load
             for _ in range(1000):
                 self.runtime.counters.latency.observe(1e3 * self.slowdown * self._costs_us.get(self.version, 14))
             if self.worker:
@@ -166,6 +169,24 @@ async def test_off_holds_the_model_and_still_raises_the_alert(bundle):
         replica.slowdown = 2
         await replica.live(60)
         assert replica.alert("over_budget") == 1 and replica.actions() == []
+
+
+@pytest.mark.parametrize(
+    ("transport", "latency_from", "steps"),
+    [("poll", "handler", False), ("poll", "arrival", True), ("grpcio", "handler", True), ("grpcio", "arrival", True)],
+)
+@on_a_loop
+async def test_a_budget_that_left_out_waiting_moves_nothing_once_waiting_counts(
+    tmp_path, transport, latency_from, steps
+):
+    bundles.write(tmp_path / "bundle", budget_us=BUDGET_US, latency_from=latency_from)
+    async with running(tmp_path / "bundle", overrides={"budget_us": None, "transport": transport}) as replica:
+        replica.slowdown = 2
+        await replica.live(20)
+        assert (bool(replica.actions()), replica.alert("budget_outdated")) == (steps, not steps)
+        replica.load = 0.99
+        await replica.live(5)
+        assert replica.actions()[0] == "step"
 
 
 @pytest.mark.parametrize(("fidelity", "outcome"), [(0.999, "adopt"), (0.9805, "reject"), (0.96, "reject")])

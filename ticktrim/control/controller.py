@@ -14,6 +14,10 @@ from ticktrim.units import format_us
 
 OF_LAST = 5  # observations that the controller looks back on
 SUSTAINED = 4  # of those, how many make a breach
+# A host's own p99 wanders by a tenth or two for seconds on end, so a slight breach has to last longer.
+SLIGHT = 1.25  # times the budget
+SLIGHT_OF_LAST = 30
+SLIGHT_SUSTAINED = 27
 TRIAL = 3  # observations by which a swap is judged
 NOISE = 1.1  # p99s closer than this count as alike
 HELPED = 0.75  # a step that ends over the limits must at least cut the pressure to this share
@@ -79,6 +83,7 @@ class Controller:
         self._moves = moves
         self._reprunes = reprunes
         self._recent: deque[Observation] = deque(maxlen=OF_LAST)
+        self._breached: deque[bool] = deque(maxlen=SLIGHT_OF_LAST)
         self._usual_us: deque[float] = deque(maxlen=USUAL_OBSERVATIONS)  # the chosen model's p99 while all was well
         self._trial: _Trial | None = None
         self._last_climb: Observation | None = None  # what it was based on
@@ -103,17 +108,18 @@ class Controller:
 
     def observe(self, seen: Observation) -> Decision | None:
         if seen.ticks < max(MIN_TICKS, QUIET_SHARE * self._manifest.rate_hz * seen.seconds):
-            self._recent.clear()
+            self._forget()
             self.stuck = None
             return None
         self._recent.append(seen)
+        self._breached.append(self._pressure(seen) > 1)
         if not self._moves:
             return None
         if self._trial:
             return self._judge(self._trial) if len(self._recent) >= TRIAL else None
         breaches = [each for each in self._recent if self._pressure(each) > 1]
         if len(breaches) >= SUSTAINED and seen in breaches:
-            return self._step(typical(breaches))
+            return self._step(typical(breaches)) if self._is_serious(typical(breaches)) else None
         if len(self._recent) < OF_LAST or len(breaches) > OF_LAST - SUSTAINED:
             return None
         self.stuck = None
@@ -179,6 +185,10 @@ class Controller:
     def _pressure(self, seen: Observation) -> float:
         """p99 as a share of the budget, or the overload if that is higher. Over 1 is a breach."""
         return max(seen.p99_us / self.budget_us, seen.overload)
+
+    def _is_serious(self, breach: Observation) -> bool:
+        is_slight = breach.overload <= 1 and breach.p99_us <= SLIGHT * self.budget_us
+        return not is_slight or self.stuck is not None or sum(self._breached) >= SLIGHT_SUSTAINED
 
     def _predict(self, rung: Rung, seen: Observation) -> float:
         """The pressure if `rung` served instead."""
@@ -284,8 +294,12 @@ class Controller:
         decision = Decision(action, self.current, rung, reason, tuple(self._recent))
         self._trial = _Trial(self.current, before) if before else None
         self.current = rung
-        self._recent.clear()
+        self._forget()
         return decision
+
+    def _forget(self) -> None:
+        self._recent.clear()
+        self._breached.clear()
 
     def _stay(self, action: Action, reason: str) -> Decision:
         return Decision(action, self.current, self.current, reason, tuple(self._recent))

@@ -26,6 +26,7 @@ Alert = Literal[
     "bundle_held",
     "pin_refused",
     "no_p99",
+    "budget_outdated",
     "state_unwritable",
     "loop_error",
 ]

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ticktrim.bundle.manifest import LATENCY_STARTS
 from ticktrim.bundle.store import Bundle
 from ticktrim.control.controller import Controller, Decision
 from ticktrim.control.deployment import Deployment, Loaded, find_model, rungs
@@ -32,6 +33,10 @@ log = logging.getLogger("ticktrim")
 
 POLL_S = 0.2  # between looks at the bundle and the pin
 OBSERVE_S = 1.0  # between looks at p99
+_OUTDATED = (
+    "the bundle's budget leaves out a tick's wait in the socket, which this server counts, so the loop steps only "
+    "on overload: pass --budget, or compress again"
+)
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,6 @@ class ControlLoop:
         deployment.pinned = self._pin
         deployment.ready = await deployment.prepare(bundle, self._rungs_to_prepare(bundle))
         self._watch = Watch(self._settings.path)
-        self._observer = Observer(runtime.counters, self._prometheus, self._clock)
         unpinned = "the model before the held bundle" if self._held else "the bundle's model"
         await deployment.swap(first, "start", "the pinned version" if self._pin else unpinned)
         await deployment.hold(self._held)
@@ -213,13 +217,23 @@ class ControlLoop:
         self._runtime.set_ranges(manifest.input_low, manifest.input_high)
         self.journal.floor.set(manifest.min_fidelity)
         moves = self._mode != "off" and not self.deployment.pinned and not self.deployment.bundle_is_held
-        self.controller = Controller(manifest, budget_us, moves=moves, reprunes=self._mode == "auto")
+        counts_waiting = LATENCY_STARTS[self._options.transport] == "arrival"
+        # A budget that left out the wait in the socket would be breached by the new clock alone.
+        outdated = counts_waiting and manifest.latency_from == "handler" and not self._options.budget_us
+        await self.journal.alert("budget_outdated", _OUTDATED if outdated else None)
+        self.controller = Controller(
+            manifest, math.inf if outdated else budget_us, moves=moves, reprunes=self._mode == "auto" and not outdated
+        )
         await self.deployment.free_unused()
-        self._observer.restart()
+        watches_lag = outdated or not counts_waiting
+        self._observer = Observer(self._runtime.counters, self._prometheus, self._clock, watches_lag)
 
     async def _hold_budget(self) -> None:
         controller = self.controller
         journal = self.journal
+        if self._runtime.rebuilding:  # until then, p99 shows the swap and not the model
+            self._observer.restart()
+            return
         try:
             seen = await self._observer.observe(self.deployment.bundle.manifest.rate_hz)
             journal.flag("no_p99", None)

@@ -27,7 +27,11 @@ class _Reading:
 class Observer:
     """Cuts the running totals into stretches that are long enough to have a p99."""
 
-    def __init__(self, counters: Counters, prometheus: Prometheus | None, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, counters: Counters, prometheus: Prometheus | None, clock: Callable[[], float], watches_lag: bool
+    ) -> None:
+        """Late timers stand in for the wait in the socket, where p99 does not count it."""
+        self._watches_lag = watches_lag
         self._counters = counters
         self._prometheus = prometheus
         self._clock = clock
@@ -70,7 +74,8 @@ class Observer:
             ticks=int(counts.sum()),
             p99_us=p99_us,
             load=(now.busy_s - start.busy_s) / seconds,
-            lag_us=max(0.0, lag_us - p99_us),  # a timer may wait for one tick, however slow the model is
+            # A timer may wait for one tick, however slow the model is.
+            lag_us=max(0.0, lag_us - p99_us) if self._watches_lag else 0.0,
         )
 
     async def _latency(self) -> np.ndarray | None:

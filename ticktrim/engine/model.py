@@ -43,6 +43,7 @@ class Streaming:
     fallback: str | None  # why nothing streams, if so
     answer_share: float  # of the window's multiplications, those that an answer waits for
     state_bytes: int  # per stream
+    int8: bool = False  # whether the step rounds to int8 anywhere
 
     def __str__(self) -> str:
         if self.fallback:
@@ -157,6 +158,10 @@ class Model:
         """Why the per-tick step failed its check, if it did."""
         return self._streams.step_fault
 
+    def distrust_step(self, reason: str) -> None:
+        """Streams that are made from now on run the whole window in onnxruntime."""
+        self._streams = self._window_streams(self.streaming.windowed, UncheckedStepError(reason))
+
     @property
     def state_bytes(self) -> int:
         """The memory that each stream holds."""
@@ -238,7 +243,12 @@ class Model:
             return self._window_streams(windowed, reason)
         streamed = tuple(layer.name for layer in network.needed([network.output]) if layer.name not in windowed)
         report = Streaming(
-            streamed, windowed, fallback=None, answer_share=step.answer_share, state_bytes=step.state_bytes
+            streamed,
+            windowed,
+            fallback=None,
+            answer_share=step.answer_share,
+            state_bytes=step.state_bytes,
+            int8=network.has_int8,
         )
         return _Streams(step.new_stream, report)
 

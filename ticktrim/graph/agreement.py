@@ -44,12 +44,19 @@ class Reference:
 
     def is_matched_by(self, signals: np.ndarray, *, int8: bool = False) -> bool:
         """Whether `signals`, one for each window that `is_finite`, differ by no more than rounding."""
+        true = self.signals[self.is_finite]
+        errors = np.abs(signals.reshape(len(true), -1) - true).max(axis=1)
+        return bool((errors <= self.allowed_errors(int8=int8, usual_size=np.median(np.abs(true).max(axis=1)))).all())
+
+    def allowed_errors(self, *, int8: bool, usual_size: float) -> np.ndarray:
+        """For each window that `is_finite`.
+
+        A signal near zero is a difference of larger numbers, so none counts as smaller than `usual_size`.
+        """
         finite = self.is_finite
-        sizes = np.abs(self.signals[finite]).max(axis=1)
-        sizes = np.maximum(sizes, np.median(sizes))  # a signal near zero is a difference of larger numbers
+        sizes = np.maximum(np.abs(self.signals[finite]).max(axis=1), usual_size)
         tolerance = _INT8_TOLERANCE if int8 else FLOAT_TOLERANCE
-        errors = np.abs(signals.reshape(len(sizes), -1) - self.signals[finite]).max(axis=1)
-        return bool((errors <= tolerance * sizes + _ABSOLUTE_TOLERANCE + self.slack[finite]).all())
+        return tolerance * sizes + _ABSOLUTE_TOLERANCE + self.slack[finite]
 
 
 def agrees(signals: np.ndarray, reference: np.ndarray, *, int8: bool, slack: float = 0.0) -> bool:

@@ -36,6 +36,8 @@ class _Collector:
         runtime = self._runtime
         model = {"name": runtime.name, "version": runtime.model.version}
         yield InfoMetricFamily("ticktrim_model", "The model in service.", model)
+        fault = bool(runtime.model.step_fault)
+        yield GaugeMetricFamily("ticktrim_step_fault", "1 while the step is distrusted and onnxruntime answers.", fault)
         if runtime.budget_us is not None:
             budget = GaugeMetricFamily("ticktrim_budget_seconds", "The bound on p99.", labels=["calls"])
             budget.add_metric([runtime.counters.calls], runtime.budget_us / 1e6)

@@ -26,6 +26,7 @@ from ticktrim.server.listen import Endpoints
 from ticktrim.server.metrics import joined
 from ticktrim.server.serving_loop import ServingLoop
 from ticktrim.server.signals import signal_methods
+from ticktrim.server.spot_check import SpotCheck
 from ticktrim.server.standard_services import HEALTH, REFLECTION, Health, reflection_methods
 from ticktrim.server.transport import Transport, choose_transport
 from ticktrim.system import garbage
@@ -160,6 +161,7 @@ async def _serve(
     await transport.start()
 
     work = [stop.wait(), serving.heartbeat(), *(supervisor.run() for supervisor in supervisors.values())]
+    work += [SpotCheck(each).run() for each in loops.values()]
     tasks = [asyncio.create_task(each) for each in work]
     try:
         announce(Ready(addresses, lines))

@@ -40,6 +40,7 @@ class ServingLoop:
             self.runtimes.all.append(runtime)
             self.calls = beside.calls
             self.background = beside.background
+        self._swapping = asyncio.Lock()
         self.registry = new_registry(runtime, self.calls, replica)
         self._made_up_tick = codec.encode_tick("A", 1, np.zeros(runtime.model.signature.features), 1, 1)
 
@@ -49,6 +50,16 @@ class ServingLoop:
 
     async def swap(self, model: Model) -> None:
         """Returns once the warmed `model` answers and the old one's streams are freed."""
+        async with self._swapping:
+            await self._swap(model)
+
+    async def renew_streams(self, model: Model) -> None:
+        """Gives every symbol a new stream of `model`, if that is still in service."""
+        async with self._swapping:
+            if model is self.runtime.model:
+                await self._swap(model)
+
+    async def _swap(self, model: Model) -> None:
         result = self.runtime.begin_swap(model)
         self.background.resume()
         await asyncio.wrap_future(result)

@@ -99,8 +99,9 @@ class Dataset:
         ends = self.splits.train.ends
         stretches = np.split(ends, np.flatnonzero(np.diff(ends) != 1) + 1)
         parts = [self.ticks.rows[run[0] + 1 - self.model.signature.window : run[-1] + 1] for run in stretches]
-        low = np.min([part.min(axis=0) for part in parts], axis=0)
-        high = np.max([part.max(axis=0) for part in parts], axis=0)
+        # A column that is always missing gets the range of 0 alone.
+        low = np.nan_to_num(np.fmin.reduce([np.fmin.reduce(part) for part in parts]))
+        high = np.nan_to_num(np.fmax.reduce([np.fmax.reduce(part) for part in parts]))
         return tuple(low.tolist()), tuple(high.tolist())
 
 

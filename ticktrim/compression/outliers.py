@@ -3,7 +3,7 @@
 import numpy as np
 
 from ticktrim.compression.samples import Sample
-from ticktrim.engine.checks import signal_or_nan
+from ticktrim.engine.checks import SignalError, signal_or_nan
 from ticktrim.engine.model import Model
 
 OUTLIER_SIZE = 1000  # times a column's usual size
@@ -23,6 +23,19 @@ def with_outliers(windows: np.ndarray, per_window: int = 1) -> np.ndarray:
     signs = np.where(is_signed[columns], random.choice([-1, 1], ticks.shape), 1)
     changed = windows.copy()
     changed[np.arange(count)[:, None], ticks, columns] = OUTLIER_SIZE * signs * usual[columns]
+    return changed
+
+
+def with_usable_outliers(model: Model, windows: np.ndarray) -> np.ndarray:
+    """An outlier for each tick of a window, but none in a column of ids, which the model's table would lack."""
+    changed = with_outliers(windows, per_window=windows.shape[1])
+    for column, peak in enumerate(np.nan_to_num(changed).max(axis=(0, 1))):
+        trial = windows[0].copy()
+        trial[:, column] = peak
+        try:
+            model.predict_aside(trial)
+        except SignalError:
+            changed[..., column] = windows[..., column]
     return changed
 
 

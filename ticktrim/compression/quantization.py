@@ -11,7 +11,7 @@ import numpy as np
 
 from ticktrim.bundle.manifest import Precision
 from ticktrim.compression.goal import PrecisionMode, TimeCosts
-from ticktrim.compression.outliers import outlier_sample, with_outliers
+from ticktrim.compression.outliers import outlier_sample, with_outliers, with_usable_outliers
 from ticktrim.compression.pruning.calibration import PartialForward, weight_layers
 from ticktrim.compression.pruning.linear import WeightLayer
 from ticktrim.compression.samples import Sample
@@ -76,7 +76,7 @@ def calibrate(network: Network, windows: np.ndarray) -> Ranges:
     A layer gets a limit if extreme ticks reach it, and none if a clip, a tanh or the like bounds what it reads.
     """
     forward = PartialForward(network, windows)
-    extreme = PartialForward(network, with_outliers(windows, per_window=windows.shape[1]))
+    extreme = PartialForward(network, with_usable_outliers(Model(network, "float"), windows))
     value_ranges: dict[str, tuple[float, float]] = {}
     forms = {}
     for layer in weight_layers(network):

@@ -26,3 +26,12 @@ def test_some_windows_stay_real_and_no_column_leaves_its_range():
     np.testing.assert_array_equal(before, windows())
     assert (after == before).all(axis=(1, 2)).mean() == 0.25
     assert (after >= before.min(axis=(0, 1))).all() and (after <= before.max(axis=(0, 1))).all()
+
+
+def test_missing_values_stay_missing_and_spoil_no_others():
+    before = windows()
+    before[::3, 2, 0] = np.nan
+    before[5, :, 2] = np.nan
+    after = shift_regimes(before)
+    np.testing.assert_array_equal(np.isnan(after), np.isnan(before))
+    assert 1.15 < np.nanstd(after[..., 0]) / np.nanstd(before[..., 0]) < 1.3

@@ -16,10 +16,11 @@ def shift_regimes(windows: np.ndarray) -> np.ndarray:
     Offsets are Gaussian with the covariance of the windows' means, so columns that move together in the data
     move together here. Each column stays within its range, so a model that takes its logarithm still can.
     """
-    means = windows.mean(axis=1, dtype=np.float64)  # (N, F)
-    covariance_root = np.linalg.qr(means - means.mean(axis=0), mode="r") / np.sqrt(len(means))
+    known = np.ma.masked_invalid(windows) if np.isnan(windows).any() else windows  # a missing value stays missing
+    means = known.mean(axis=1, dtype=np.float64)  # (N, F)
+    covariance_root = np.linalg.qr(np.ma.filled(means - means.mean(axis=0), 0), mode="r") / np.sqrt(len(means))
     noise = np.random.default_rng(0).standard_normal((len(means), len(covariance_root)))
     offsets = OFFSET_SCALE * noise @ covariance_root
     offsets[::KEEP_EVERY] = 0
     moved = windows + offsets[:, None].astype(windows.dtype)
-    return moved.clip(windows.min(axis=(0, 1)), windows.max(axis=(0, 1)), out=moved)
+    return moved.clip(np.fmin.reduce(windows, axis=(0, 1)), np.fmax.reduce(windows, axis=(0, 1)), out=moved)

@@ -38,7 +38,7 @@ class _Activations:
     def error(self, model: TorchLayers, rows: np.ndarray) -> Tensor:
         """Squared error in signal space, summed: what fidelity counts."""
         given = {name: self._tensor(value[rows]) for name, value in self.values.items()}
-        difference = model(given).flatten(1) - self._tensor(self.targets[rows]).flatten(1)
+        difference = model(given).flatten(1) - self._tensor(self.targets[rows]).reshape(len(rows), -1)
         return difference.square().sum()
 
     def batch_error(self, model: TorchLayers, random: np.random.Generator, size: int) -> Tensor:

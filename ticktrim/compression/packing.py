@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from ticktrim.bundle import store
-from ticktrim.bundle.manifest import FORMAT_VERSION, Latency, Manifest
+from ticktrim.bundle.manifest import FORMAT_VERSION, LATENCY_STARTS, Latency, Manifest
 from ticktrim.compression.budget import Score
 from ticktrim.compression.candidate import Candidate, Materials
 from ticktrim.compression.dataset import Dataset
@@ -16,6 +16,7 @@ from ticktrim.compression.goal import Goal, Measurement
 from ticktrim.compression.outcome import TradeOff
 from ticktrim.compression.samples import evenly
 from ticktrim.fidelity import signal_variance
+from ticktrim.server.transport import choose_transport
 
 _STORED_BYTES = 8 << 20  # of calibration windows, for re-pruning
 _MIN_STORED_WINDOWS = 64
@@ -49,6 +50,7 @@ def pack(
     files[store.CALIBRATION] = _calibration_file(materials.pruner.windows)
 
     input_low, input_high = dataset.input_ranges()
+    transport = choose_transport("auto")  # as the server that timed the models did
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         checksums={},  # the store adds them as it writes
@@ -65,6 +67,8 @@ def pack(
         ladder=tuple(rungs),
         chosen=compressed.ladder.index(compressed.chosen),
         float_only=materials.method.precision == "float",
+        transport=transport,
+        latency_from=LATENCY_STARTS[transport],
     )
     return manifest, files
 

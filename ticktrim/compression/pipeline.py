@@ -106,7 +106,7 @@ def compress(
         return test.fidelity_of(candidate.model)
 
     engine = EngineTimer(dataset.model, dataset.timing_rows, calls)
-    with denormals_off(), timed_server(dataset.model) as process:
+    with denormals_off(), timed_server(dataset.model, dataset.network.calibration) as process:
         server = ServerTimer(process, engine, goal.rate_hz)
         compressed = _run_steps(dataset, validation, goal, method, distiller, engine, server, test_fidelity, say)
         say("Writing the report")

@@ -52,13 +52,15 @@ class Deployment:
         self._refused_pins: dict[str, str] = {}
         self._published: Summary | None = None
 
-    async def load(self, onnx: bytes, version: str) -> Loaded:
+    async def load(self, onnx: bytes, version: str, bundle: Bundle | None = None) -> Loaded:
+        """Checks the model on the windows of its `bundle`, by default the one in service."""
         if version == self.serving.model.version:
             return self.serving
         if version in self.ready:
             return self.ready[version]
         try:
-            model = await self._loop.load(onnx)
+            calibration = await asyncio.to_thread(lambda: (bundle or self.bundle).calibration)
+            model = await self._loop.load(onnx, calibration)
         except InputError:
             raise
         except Exception as error:  # however a model fails, the answer is to refuse it
@@ -66,6 +68,8 @@ class Deployment:
         if model.version != version:
             raise InputError(f"the manifest names {version} for a model that is {model.version}: rerun compress")
         self._runtime.check_signature(model.signature)
+        if self.serving.model.signature.missing and not model.signature.missing:
+            raise InputError("the new model does not take missing values, as clients expect: serve it as a new server")
         return Loaded(onnx, model)
 
     async def _find(self, version: str) -> Loaded:
@@ -82,7 +86,9 @@ class Deployment:
         return self.held.instead if self.held and self.bundle_is_held else self.bundle.manifest.model.version
 
     async def prepare(self, bundle: Bundle, versions: list[str]) -> dict[str, Loaded]:
-        return {version: await self.load(find_model(version, bundle, self._state), version) for version in versions}
+        return {
+            version: await self.load(find_model(version, bundle, self._state), version, bundle) for version in versions
+        }
 
     @property
     def unused(self) -> set[str]:

@@ -46,7 +46,10 @@ def serve_paths(
                 own_recording = Destination(recording.folder / name, recording.most_bytes // len(sources))
         if isinstance(source, Bundle):
             control = ControlLoop(source, settings, own_options)
-            models.append(ServedModel(control.first_model, name, control, own_recording, own_options.replica))
+            calibration = source.calibration
+            models.append(
+                ServedModel(control.first_model, name, control, own_recording, own_options.replica, calibration)
+            )
         else:
             models.append(ServedModel(source, name, None, own_recording, own_options.replica))
     del sources, source  # or a bundle would stay in memory after the next had replaced it

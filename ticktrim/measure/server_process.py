@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
+
 from ticktrim.engine.model import Model
 from ticktrim.errors import TicktrimError
 from ticktrim.runtime.limits import Limits
@@ -59,25 +61,29 @@ class TimedServer:
 
 
 @contextmanager
-def timed_server(first: Model) -> Iterator[TimedServer]:
-    """The server listens in a private folder. Both end with this process, however that ends."""
-    with Child(_serve_on_request, first.onnx) as child:
+def timed_server(first: Model, calibration: np.ndarray | None = None) -> Iterator[TimedServer]:
+    """The server listens in a private folder. Both end with this process, however that ends.
+
+    It checks each model on the `calibration` windows, so that it runs them as a bundle's server would.
+    """
+    with Child(_serve_on_request, first.onnx, calibration) as child:
         yield TimedServer(child, first)
 
 
-def _serve_on_request(connection: Connection, first: bytes) -> None:
+def _serve_on_request(connection: Connection, first: bytes, calibration: np.ndarray | None) -> None:
     parent = None if len(tempfile.gettempdir()) < _LONGEST_TEMPORARY_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="ticktrim-", dir=parent) as folder:
         options = Options(Endpoints(grpc=(Address(f"{folder}/grpc", None),), metrics=None), _LIMITS)
-        served = ServedModel(first, "candidate", _Requests(connection))
+        served = ServedModel(first, "candidate", _Requests(connection, calibration), calibration=calibration)
         serve([served], options, lambda ready: connection.send(ready.addresses[0]))
 
 
 class _Requests:
     """The child's end: a supervisor that does what the parent asks."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, calibration: np.ndarray | None) -> None:
         self._connection = connection
+        self._calibration = calibration
 
     async def start(self, serving: ServingLoop, addresses: tuple[str, ...]) -> list[str]:
         self._serving = serving
@@ -93,7 +99,7 @@ class _Requests:
             if request := await asyncio.to_thread(self._connection.recv):
                 version, onnx = request
                 if onnx is not None:
-                    models[version] = await serving.load(onnx)
+                    models[version] = await serving.load(onnx, self._calibration)
                 if models[version] is not runtime.model:
                     await serving.swap(models[version])
             self._connection.send(time.thread_time() - runtime.counters.spun_s)

@@ -426,9 +426,9 @@ def check_order(symbol: Symbol, sequence: int) -> None:
         )
 
 
-def warmed(model: bytes, name: str) -> Model:
-    """A model that its first tick will not wait for."""
-    loaded = Model(model, name)
+def warmed(model: bytes, name: str, calibration: np.ndarray | None = None) -> Model:
+    """A model that its first tick will not wait for, checked on the `calibration` windows if there are any."""
+    loaded = Model(model, name, calibration=calibration)
     loaded.warm()
     return loaded
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
 import uvloop
 
 from ticktrim.bundle.manifest import TransportName
@@ -83,6 +84,7 @@ class ServedModel:
     supervisor: Supervisor | None = None
     recording: Destination | None = None
     replica: str | None = None  # in place of the options' own, so that each model has one
+    calibration: np.ndarray | None = None  # real windows, to check it on
 
 
 def serve(models: Sequence[ServedModel], options: Options, announce: Callable[[Ready], None]) -> None:
@@ -93,7 +95,7 @@ def serve(models: Sequence[ServedModel], options: Options, announce: Callable[[R
 
 
 async def _new_runtime(served: ServedModel, options: Options, recorders: ExitStack) -> Runtime:
-    model = warmed(served.onnx, served.name)
+    model = warmed(served.onnx, served.name, served.calibration)
     recorder = None
     if served.recording:  # from a helper thread, so that its child does not start on the serving core
         recorder = await asyncio.to_thread(Recorder, served.recording, model.signature, options.cores)

@@ -44,9 +44,9 @@ class ServingLoop:
         self.registry = new_registry(runtime, self.calls, replica)
         self._made_up_tick = codec.encode_tick("A", 1, np.zeros(runtime.model.signature.features), 1, 1)
 
-    async def load(self, model: bytes) -> Model:
+    async def load(self, model: bytes, calibration: np.ndarray | None = None) -> Model:
         """Builds and warms a model on a helper thread."""
-        return await asyncio.to_thread(warmed, model, self.runtime.name)
+        return await asyncio.to_thread(warmed, model, self.runtime.name, calibration)
 
     async def swap(self, model: Model) -> None:
         """Returns once the warmed `model` answers and the old one's streams are freed."""

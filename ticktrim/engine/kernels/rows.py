@@ -163,13 +163,16 @@ def cell(code: Code, call: Call) -> None:
             step = _CellStep(row, size)
             for at in code.range(size, VECTOR_BYTES):
                 if name == "lstm":
-                    step.lstm(at)
+                    step.lstm_memory(at)
                 elif name == "softmax_pool":
                     step.softmax_pool(at)
                 elif name in ("rnn", "relu_rnn"):
                     step.rnn(at, "tanh" if name == "rnn" else "relu")
                 else:
                     step.gru(at, name)
+            if name == "lstm":  # in a loop of its own, since the CPU overlaps the turns of a short loop far better
+                for at in code.range(size, VECTOR_BYTES):
+                    step.lstm_output(at)
 
 
 class _CellStep:
@@ -190,15 +193,17 @@ class _CellStep:
     def _sum(self, gate: int, at: Value) -> Value:
         return self._gate(self._x, gate, at) + self._gate(self._h, gate, at)
 
-    def lstm(self, at: Value) -> None:
-        """memory = forget × memory + input × candidate; output = output gate × tanh(memory). It stores both."""
-        code = self._code
+    def lstm_memory(self, at: Value) -> None:
+        """memory = forget × memory + input × candidate. It follows the output in the state."""
         memory_at = whole_vectors(self._size) + at
-        input_gate, output_gate, forget_gate = (sigmoid(self._sum(gate, at)) for gate in range(3))
-        kept = forget_gate * code.load(FLOATS, self._previous, memory_at)
-        memory = input_gate.times_plus(tanh(self._sum(3, at)), kept)
-        code.store(memory, self._output, memory_at)
-        code.store(output_gate * tanh(memory), self._output, at)
+        input_gate, forget_gate = (sigmoid(self._sum(gate, at)) for gate in (0, 2))
+        kept = forget_gate * self._code.load(FLOATS, self._previous, memory_at)
+        self._code.store(input_gate.times_plus(tanh(self._sum(3, at)), kept), self._output, memory_at)
+
+    def lstm_output(self, at: Value) -> None:
+        """output = output gate × tanh(memory)."""
+        memory = self._code.load(FLOATS, self._output, whole_vectors(self._size) + at)
+        self._code.store(sigmoid(self._sum(1, at)) * tanh(memory), self._output, at)
 
     def rnn(self, at: Value, function: str) -> None:
         self._code.store(ELEMENTWISE[function](self._sum(0, at)), self._output, at)

@@ -26,6 +26,8 @@ from ticktrim.system.cores import usable_cores
 HEADER = ("model", "runs in", "onnxruntime, rows/s", "at batch size", "score, rows/s", "faster")
 BATCH_SIZES = (1, 4, 16, 64, 256, 1024, 4096)
 ROUNDS = 3
+SIZING_RUNS = 3  # each estimates better how many rows fill a round
+LEAST_WINDOWS = 4  # of rows in a round
 LONGEST_BATCH_S = 0.1  # no larger size is tried: the gain has long since levelled off
 Timing = Callable[[float], float]  # runs for about so many seconds, and gives rows per second
 
@@ -88,10 +90,10 @@ def score_rate(model: Model, rows: np.ndarray) -> float:
 def row(model: Model, seconds: float) -> list[str]:
     window = model.signature.window
     rows = random_rows(model, 200)
-    if not agrees(model.score(rows)[-1], model.predict(rows[-window:]), int8=False):
+    if not agrees(model.score(rows[-window:])[-1], model.predict(rows[-window:]), int8=False):
         raise SystemExit(f"{model.name}: a signal differs from onnxruntime's")
-    while len(rows) / score_rate(model, rows) < seconds / 2:
-        rows = random_rows(model, 3 * len(rows))
+    for _ in range(SIZING_RUNS):
+        rows = random_rows(model, max(round(seconds * score_rate(model, rows)), LEAST_WINDOWS * window))
     baseline, size = best_baseline(model, seconds / 10)
     theirs, ours = np.median([(baseline(seconds), score_rate(model, rows)) for _ in range(ROUNDS)], axis=0)
     return [model.name, runs_in(model), f"{theirs:,.0f}", f"{size:,}", f"{ours:,.0f}", as_times(ours / theirs)]

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import ticktrim
 from testkit import bundles
 from testkit.bundles import FEATURES, WINDOW
-from testkit.harness import serving
+from testkit.harness import serving, wait_until
 from testkit.stateful import fed_back, stateful_lstm
 from ticktrim.backtest import measures
 from ticktrim.cli.main import app
@@ -94,6 +94,23 @@ def test_every_row_has_the_servers_signal_and_flags_wherever_files_end(bundle, t
         assert set(result["version"]) == {answers[-1].version}
         assert result["flags"].to_list() == flags
         np.testing.assert_array_equal(result[OUTPUTS].to_numpy(), signals)
+
+
+def test_a_recording_gives_its_signals_again(bundle, tmp_path):
+    with serving(bundle, "--record", tmp_path / "ticks") as served, ticktrim.Client(served.address) as client:
+        client.prime("A", feed(20, seed=1).select(INPUTS).to_numpy())
+        for number, (time_ns, symbol, *values) in enumerate(feed(200).rows()):
+            if number == 100:
+                client.reset("B")
+            client.push(symbol, values, event_time_ns=time_ns + (number > 150) * 3600 * 10**9)
+    files = wait_until(lambda: sorted((tmp_path / "ticks").glob("*.parquet")))
+    score(bundle, *files, "--out", tmp_path / "out.parquet")
+    recorded = pl.read_parquet(files)
+    is_answer = recorded["version"].is_not_null()
+    again = pl.read_parquet(tmp_path / "out.parquet").filter(is_answer)
+    assert len(again) == 200
+    np.testing.assert_array_equal(again[OUTPUTS].to_numpy(), recorded.filter(is_answer).select("^signal_.*$"))
+    assert again["flags"].to_list() == recorded.filter(is_answer)["flags"].str.replace(",?stale", "").to_list()
 
 
 def test_rows_keep_their_files_order_even_against_the_clock(bundle, tmp_path):

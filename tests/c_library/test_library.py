@@ -13,6 +13,7 @@ import pytest
 
 import ticktrim
 from testkit.harness import serving
+from testkit.stateful import stateful_lstm
 from tests.engine import networks
 from tests.engine.networks import deeplob_like, model_of, quantized, random_rows
 from tests.engine.signals import pushed
@@ -22,7 +23,10 @@ from ticktrim.engine.kernels.cpu import ARCHITECTURE, CPU
 from ticktrim.engine.kernels.file_format import CHECKED_FROM, FILE, OpenError
 from ticktrim.engine.kernels.tables import Progress, Status
 from ticktrim.graph import layers as L
+from ticktrim.graph.emit import emit
+from ticktrim.graph.lower import lower
 from ticktrim.graph.signature import Meaning
+from ticktrim.graph.source import adapt
 
 EXERCISE = Path(__file__).with_name("exercise.c")
 only_on_x86 = pytest.mark.skipif(ARCHITECTURE != "x86_64", reason="it exports for other CPUs from x86-64")
@@ -44,6 +48,7 @@ NETWORKS = {
     "dynamic int8": lambda: quantized(deeplob_like(), "dynamic"),
     "float64 ticks": lambda: with_float64(is_cast=True),
     "float64 signal": lambda: with_float64(is_cast=False),
+    "carried state": lambda: lower(adapt(stateful_lstm(layers=2))),
     **{f"random {seed}": lambda seed=seed: networks.random_network(seed) for seed in range(30)},
 }
 
@@ -90,15 +95,24 @@ def test_every_way_of_asking_gives_the_bits_of_push(name, library, exercise, tmp
     np.testing.assert_array_equal(run_exercise([exercise], program, rows, tmp_path)[1], expected.astype(np.float32))
 
 
-def test_both_libraries_give_the_servers_replies(model, library, tmp_path):
-    (tmp_path / "model.onnx").write_bytes(model.onnx)
-    rows = random_rows(model, 60)
-    with serving(tmp_path / "model.onnx") as served, ticktrim.Client(served.address) as client:
-        answers = [client.push("A", row) for row in rows][model.signature.window - 1 :]
-    for example in ("example", "example-shared"):
-        signals = run_example([library / example], rows)[-len(answers) :]
-        np.testing.assert_array_equal(signals, [answer.signal for answer in answers])
-    assert answers[0].version.encode() in (library / "model.program").read_bytes()
+def test_every_network_gives_the_servers_replies(library, tmp_path):
+    files = [tmp_path / f"{name.replace(' ', '_')}.onnx" for name in NETWORKS if name != "float64 signal"]
+    for file in files:
+        file.write_bytes(emit(NETWORKS[file.stem.replace("_", " ")]()))
+    with serving(*files) as served:
+        for file in files:
+            model = ticktrim.load(file)
+            program = written(model.lowered(), tmp_path)
+            rows = random_rows(model, model.signature.window + 3)
+            with ticktrim.Client(served.address, model=file.stem) as client:
+                replies = [client.push("A", row).signal for row in rows][-4:]
+            np.testing.assert_array_equal(run_example([library / "example-shared", program], rows)[-4:], replies)
+
+
+def test_the_example_finds_the_exported_program(model, library):
+    rows = random_rows(model, 30)
+    np.testing.assert_array_equal(run_example([library / "example"], rows), pushed(model, rows))
+    assert model.version.encode() in (library / "model.program").read_bytes()
 
 
 def test_names_stay_text(exercise, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 
+from tests.engine.signals import assert_c_and_score_give
 from ticktrim.engine.model import Model
 from ticktrim.fidelity import fidelity
 from ticktrim.graph import layers as L
@@ -227,7 +228,9 @@ def assert_same_signals(network, ticks=30):
 
 
 def assert_timing_never_matters(model, rows, signals):
+    """Nor does the way of asking. So every layer that the engine's tests cover is covered in C and in `score`."""
     assert_timing_never_matters_to(model.stream, model.signature.window, rows, signals)
+    assert_c_and_score_give(signals, model, rows)
 
 
 def assert_timing_never_matters_to(new_stream, window, rows, signals):

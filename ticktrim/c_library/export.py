@@ -38,7 +38,7 @@ def export(model: Model, out: Path, cpu_name: str | None = None, replace: bool =
         for name in _SOURCES:
             text = (files(__package__) / "files" / name).read_text()
             (staged / name).write_text(text.replace("@TOOL_PREFIX@", _tool_prefix(cpu)))
-        _link_libraries(cpu, staged)
+        link_libraries(cpu, staged)
         if is_new:
             staged.rename(target)
         else:  # by renaming, so that a strategy that has the old library loaded runs on
@@ -76,7 +76,7 @@ def _tool_prefix(cpu: Cpu) -> str:
     return "" if cpu.architecture == ARCHITECTURE else f"{cpu.architecture}-linux-gnu-"
 
 
-def _link_libraries(cpu: Cpu, folder: Path) -> None:
+def link_libraries(cpu: Cpu, folder: Path) -> None:
     prefix = _tool_prefix(cpu)
     objects = ["step.o", "calls.o"]
     for name, code in zip(objects, object_files(cpu, "step", "c"), strict=True):

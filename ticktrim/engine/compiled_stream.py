@@ -86,6 +86,15 @@ class CompiledStream(Stream):
                 return None
         return super().push_bytes(tick, doubles)  # converts the signal, or says what is wrong with the tick
 
+    def push_many(self, rows: ndarray) -> tuple[ndarray, ndarray]:
+        """For checked rows: each one's signal or NaNs, and `seen` as it was at that signal, or 0."""
+        rows = np.ascontiguousarray(rows, self._ring.dtype)
+        signals = np.full((len(rows), *self._signal.shape), np.nan, self._signal.dtype)
+        seen = np.zeros(len(rows), np.int64)
+        blocks = (self._program_address, self._push_scratch.address, self._state_address)
+        self._step.push_many(*blocks, rows.ctypes.data, len(rows), signals.ctypes.data, seen.ctypes.data)
+        return signals, seen
+
     def prepare(self) -> None:
         self._step.work(self._program_address, self._work_scratch.address, self._state_address, _LONGEST_SLICE_NS)
 

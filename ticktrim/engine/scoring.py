@@ -92,14 +92,13 @@ def push_runs(
     is_burning_in = np.zeros(len(rows), bool)
 
     def push_all(stream: Stream) -> Iterator[int]:
+        assert isinstance(stream, CompiledStream)  # a model that carries state has no other kind
         for run in runs[stream]:
-            for start in range(0, len(run), _SLICE_ROWS):
-                indices = run[start : start + _SLICE_ROWS]
-                for index in indices:
-                    with suppress(SignalError):
-                        signals[index] = stream.push(rows[index])
-                        is_burning_in[index] = stream.seen < signature.window
-                yield len(indices)
+            for start in run[::_SLICE_ROWS]:
+                chosen = slice(start, min(start + _SLICE_ROWS, run.stop))
+                signals[chosen], seen = stream.push_many(rows[chosen])
+                is_burning_in[chosen] = (seen > 0) & (seen < signature.window)
+                yield len(seen)
 
     _run_all([push_all(stream) for stream in runs], _thread_count(threads), report)
     return signals, is_burning_in

@@ -21,8 +21,8 @@ typedef struct ticktrim_stream ticktrim_stream;
 typedef enum {
   TICKTRIM_OK = 0,
   TICKTRIM_WARMING_UP = 1, /* the tick entered the window, which is not full yet */
-  TICKTRIM_REFUSED = 2,    /* a tick is not finite, and nothing was changed */
-  TICKTRIM_OVERFLOWED = 3, /* the tick entered the window, and the signal is not finite */
+  TICKTRIM_REFUSED = 2,    /* a tick is not finite (a model may allow NaN), and nothing was changed */
+  TICKTRIM_OVERFLOWED = 3, /* the tick entered the window, and the signal is not finite. Carried state restarts. */
 
   TICKTRIM_CANNOT_READ = 16, /* errno says why */
   TICKTRIM_NOT_A_PROGRAM = 17,
@@ -53,7 +53,8 @@ void ticktrim_close_program(ticktrim_program *program);
 const char *ticktrim_name(const ticktrim_program *program);
 /* The model's content hash, as in the server's replies and in the output of `ticktrim score`. */
 const char *ticktrim_version(const ticktrim_program *program);
-/* How many ticks a signal depends on. */
+/* How many ticks a signal depends on. A model with carried state answers from its first tick, and this is its
+ * burn-in: the server flags a signal while ticktrim_seen is less. */
 size_t ticktrim_window(const ticktrim_program *program);
 /* How many numbers a tick has, and a signal. */
 size_t ticktrim_inputs(const ticktrim_program *program);

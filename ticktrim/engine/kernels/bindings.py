@@ -30,6 +30,7 @@ class Bindings:
     push_array: Callable[[int, int, int, Any], int]
     work: Callable[[int, int, int, int], int]
     score: Callable[[int, int, int, int, int, int, int], object]
+    push_many: Callable[[int, int, int, int, int, int, int], object]
     mark_far: Callable[[int, bool, int, int, int, int], object]
     # These are for a server, and keep the lock: winning it back from a busy thread takes longer than they do.
     reset: Callable[[int, int], object]
@@ -57,6 +58,7 @@ def bindings() -> Bindings:
         push_array=quick("push_array"),
         work=quick("work"),
         score=plain("score", 7, keeps_gil=False),
+        push_many=plain("push_many", 7, keeps_gil=False),
         mark_far=plain("mark_far", 6, keeps_gil=False),
         reset=plain("reset", 2, keeps_gil=True),
         prime=plain("prime", 6, keeps_gil=True),

@@ -18,6 +18,7 @@ _STEP = {
     "ticktrim_step_reset": step.reset,
     "ticktrim_step_prime": step.prime,
     "ticktrim_step_score": scoring.score,
+    "ticktrim_step_push_many": scoring.push_many,
     "ticktrim_step_last_far": bounds.last_far,
     "ticktrim_step_mark_far": bounds.mark_far,
 }

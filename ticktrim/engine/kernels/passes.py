@@ -108,9 +108,4 @@ def run_pass(program: int, scratch: int, state: int, tick: int, start: int, stop
 
 
 # Callers reach `run_pass` by this C symbol. Called directly, numba would compile a copy of every kernel into each.
-RUN_PASS_TOGETHER: Any = types.ExternalFunction("ticktrim_run_pass", types.void(*[types.int64] * 7))
-
-
-@inline
-def RUN_PASS(program: int, scratch: int, state: int, tick: int, start: int, stop: int) -> None:
-    RUN_PASS_TOGETHER(program, scratch, state, tick, start, stop, 1)
+RUN_PASS: Any = types.ExternalFunction("ticktrim_run_pass", types.void(*[types.int64] * 7))

@@ -40,7 +40,7 @@ def push(program: int, scratch: int, state: int, tick: int, is_float64: bool) ->
     control = disable_denormals(())
     if counters.levels == 1:  # no later answer counts, so older ticks get only the columns that this one reads
         for older in range(counters.oldest, newest):
-            RUN_PASS(program, scratch, state, older, 0, min(newest + 1 - older, header.levels))
+            RUN_PASS(program, scratch, state, older, 0, min(newest + 1 - older, header.levels), 1)
         counters.oldest = newest
     while counters.oldest <= newest:
         chosen, stop = _next_pass_for_answer(header, counters)
@@ -165,7 +165,7 @@ def enter(program: int, scratch: int, state: int, tick: int, is_float64: bool) -
 def _advance(program: int, scratch: int, state: int, tick: int, stop: int) -> None:
     """Computes the tick's levels of slack below `stop` that are not yet done."""
     counters = state_at(state, 0)
-    RUN_PASS(program, scratch, state, tick, counters.done[tick % MAX_BEHIND], stop)
+    RUN_PASS(program, scratch, state, tick, counters.done[tick % MAX_BEHIND], stop, 1)
     if stop == counters.levels:
         counters.done[tick % MAX_BEHIND] = 0  # for the tick that uses this entry next
         counters.oldest += 1

@@ -6,15 +6,17 @@ import pytest
 from onnx import helper
 
 from tests.graph import texts, zoo
-from ticktrim.engine.model import Model
+from ticktrim.engine.model import Model, load
 from ticktrim.errors import InputError
 from ticktrim.graph.options import ModelOptions
 from ticktrim.graph.session import ort
-from ticktrim.graph.source import adapt, signature_of
+from ticktrim.graph.signature import Meaning
+from ticktrim.graph.source import adapt, read_model, signature_of, with_meaning
 
 GRU = '"", h = GRU <hidden_size = 3> ({}, w, r) y = Squeeze(h, zero)'
 CELL = {"w": (1, 9, 4), "r": (1, 9, 3), "zero": [0]}
 TURNED = "t = Transpose <perm = [0, 2, 1]> ({}) m = MatMul(t, w) y = Tanh(m)"
+OVER_FIRST_AXIS = "t = Transpose <perm = [1, 2, 0]> (x) y = Conv(t, w)"
 WINDOW = np.random.default_rng(3).normal(size=(6, 4)).astype(np.float32)
 
 
@@ -39,6 +41,7 @@ def served(model, window, /, **options):
         (GRU.format("x"), "float[6, N, 4] x", CELL, {}, WINDOW[:, None]),
         (GRU.format("x"), "float[T, 1, 4] x", CELL, {"window": 6}, WINDOW[:, None]),
         (GRU.format("x"), "float[T, N, 4] x", CELL, {"window": 6}, WINDOW[:, None]),
+        (OVER_FIRST_AXIS, "float[T, 1, 4] x", {"w": (2, 4, 3)}, {"window": 6}, WINDOW[:, None]),
         ("y = MatMul(x, w)", "float[N, T, 4] x", {"w": (4, 2)}, {"window": 6}, WINDOW[None]),
         ("y = Conv(x, w)", "float[N, 4, T] x", {"w": (2, 4, 3)}, {"window": 6}, WINDOW.T[None]),
         ("y = MatMul(w, x)", "float[6, 4] x", {"w": (2, 6)}, {"layout": "time,features"}, WINDOW),
@@ -136,6 +139,7 @@ def test_a_classifier_gives_its_probabilities_under_its_classes_names(labels, na
     ("body", "source", "weights", "options", "message"),
     [
         (GRU.format("x"), "float[T, 1, 4] x", CELL, {}, "time,batch,features.*--window"),
+        (OVER_FIRST_AXIS, "float[T, 1, 4] x", {"w": (2, 4, 3)}, {}, "--window"),
         ("y = CumSum(x, zero)", "float[T, 1, 4] x", {"zero": 0}, {}, "--layout time,batch,features"),
         ("y = CumSum(x, zero)", "float[6, 2, 4] x", {"zero": 0}, {}, "--layout time,batch,features"),
         ("y = ReduceMean(x, zero)", "float[T, 4] x", {"zero": [0]}, {}, "--layout time,features"),
@@ -172,3 +176,12 @@ def test_options_are_stored_so_that_nobody_gives_them_twice():
     assert (signature_of(stored).window, signature_of(stored).missing) == (6, True)
     with pytest.raises(InputError, match="drop --layout"):
         adapt(stored, ModelOptions(layout="time,batch,features"))
+
+
+def test_an_unknown_layout_can_be_settled_in_the_files_metadata(tmp_path):
+    path = tmp_path / "m.onnx"
+    path.write_bytes(texts.model(TURNED.format("x"), w=(6, 2)))
+    with pytest.raises(InputError, match="--layout"):
+        load(path)
+    path.write_bytes(with_meaning(read_model(path), Meaning(), layout="batch,features,time"))
+    assert (load(path).signature.window, load(path).signature.features) == (4, 6)

@@ -22,6 +22,10 @@ _EITHER_LAYOUT = "pass --layout batch,time,features or --layout batch,features,t
 _CROSSTALK = 0.1  # rows of a batch may move each other this much, as a share of their own move: int8 scales do
 
 
+class UnknownLayoutError(InputError):
+    """The input's axes can be read in two ways."""
+
+
 @dataclass(frozen=True)
 class Port:
     """One input of a model's file."""
@@ -159,10 +163,17 @@ def _trial(model: onnx.ModelProto, main: Port, ports: list[Port], states: list[P
     try:
         return trace(model, _feed(main, ports, states, first=1, others=window or 1))
     except ERRORS:
+        if not main.declared:
+            raise
         if window:
             return trace(model, _feed(main, ports, states, first=window, others=1))
-        if any(not isinstance(size, int) for size in main.declared[1:]):
-            raise InputError(f"{main} leaves the window's size open: pass --window") from None
+        may_be_time_major = (
+            not isinstance(main.declared[0], int) and main.declared[1:2] == (1,) and len(main.declared) == 3
+        )
+        if may_be_time_major or any(not isinstance(size, int) for size in main.declared[1:]):
+            raise InputError(
+                f"{main} leaves the window's size open, and cannot run on one tick: pass --window"
+            ) from None
         raise
 
 
@@ -191,7 +202,7 @@ def _inferred(port: Port, trial: Trace, window: int | None) -> Port:
         )
     if not evidence and _mixes_rows(trial, port):
         layout = "time,batch,features" if rank == 3 else ",".join(["time", *["features"] * (rank - 1)])
-        raise InputError(
+        raise UnknownLayoutError(
             f"{port} is not a batch of separate rows along its first axis: if that is time, pass --layout {layout}; "
             "otherwise pass a --layout that starts with batch"
         )
@@ -235,9 +246,11 @@ def _three_axes(port: Port, trial: Trace, window: int | None) -> Port:
     if isinstance(first, int) != isinstance(last, int):  # the number of features is never open
         time = "first" if isinstance(last, int) else "last"
     if time.startswith("probably") and first == last != 1:  # no tick's width would show that a guess was wrong
-        raise InputError(f"{port} is square and either axis may be time: {_EITHER_LAYOUT}")
+        raise UnknownLayoutError(f"{port} is square and either axis may be time: {_EITHER_LAYOUT}")
     if time == "probably last" and not mixes_time_first(trial, port.name):
-        raise InputError(f"{port} is mixed along its second axis first, so either axis may be time: {_EITHER_LAYOUT}")
+        raise UnknownLayoutError(
+            f"{port} is mixed along its second axis first, so either axis may be time: {_EITHER_LAYOUT}"
+        )
     axes = ("batch", "features", "time") if time == "last" else ("batch", "time", "features")
     return replace(_settled(port, axes, window), is_unusual=time == "probably last")
 

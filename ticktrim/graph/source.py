@@ -17,7 +17,7 @@ from ticktrim.graph.interface import with_interface
 from ticktrim.graph.metadata import Metadata, read_metadata, write_metadata
 from ticktrim.graph.missing import handles_missing
 from ticktrim.graph.options import NO_OPTIONS, ModelOptions
-from ticktrim.graph.ports import Port, declared_ports
+from ticktrim.graph.ports import Port, UnknownLayoutError, declared_ports
 from ticktrim.graph.session import ERRORS
 from ticktrim.graph.signature import InputLayout, Meaning, Signature
 from ticktrim.graph.trace import Trace, trace
@@ -26,9 +26,18 @@ _MAX_CAUSE_CHARACTERS = 300
 _NOT_READ = "load it by its own path, which gives it one window and one signal"
 
 
-def read_model(path: Path | str, options: ModelOptions = NO_OPTIONS) -> bytes:
-    """A self-contained model from one window to one signal. If the file is that already, these are its own bytes."""
-    return adapt(read_file(path), options)
+def read_model(path: Path | str, options: ModelOptions | None = None) -> bytes:
+    """A self-contained model from one window to one signal. If the file is that already, these are its own bytes.
+
+    With no `options` at all, a model of unknown layout is returned as it is, for `with_meaning` to settle.
+    """
+    content = read_file(path)
+    try:
+        return adapt(content, options or NO_OPTIONS)
+    except UnknownLayoutError:
+        if options is None:
+            return content
+        raise
 
 
 def adapt(model: bytes, options: ModelOptions = NO_OPTIONS) -> bytes:

@@ -11,7 +11,7 @@ import onnx
 from ticktrim.graph.builder import PRODUCER
 from ticktrim.graph.lowering import opaque
 from ticktrim.graph.lowering.element_map import ElementMap, Unsupported
-from ticktrim.graph.trace import Trace, attributes
+from ticktrim.graph.trace import Trace, attributes, opsets
 
 _THRESHOLDS = ("Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round")
 _PRODUCTS = ("Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN")  # no two engines round these alike
@@ -83,7 +83,7 @@ class NodeContext:
 
     @property
     def opset(self) -> int:
-        return opaque.opsets(self.lowering.trace)[""]
+        return opsets(self.lowering.trace.model)[""]
 
     def has(self, position: int) -> bool:
         """Whether an optional input is given."""

@@ -16,7 +16,7 @@ from ticktrim.graph.lowering.element_map import OTHER_WINDOW, ElementMap, Unsupp
 from ticktrim.graph.network import INPUT
 from ticktrim.graph.session import ERRORS, session
 from ticktrim.graph.signature import Signature
-from ticktrim.graph.trace import Trace, reads, rename
+from ticktrim.graph.trace import Trace, opsets, reads, rename
 
 _INNER = "inner:"  # keeps the model's own names apart from the wrapper's
 _TRIAL_WINDOWS = 3  # in the batch that `with_batching` tries
@@ -131,7 +131,7 @@ def _wrapped(
         if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or not value.size:
             raise Unsupported("it reads a value that is not an array of floats")
     graph, boundary = _subgraph(trace, targets, views)
-    wrapper = _Wrapper(elements, opsets(trace))
+    wrapper = _Wrapper(elements, opsets(trace.model))
     causes = [reasons[name] for node in graph.node for name in node.output if name in reasons]
     wrapper.include(graph, {name: wrapper.fetch(views[name]) for name in boundary})
     reason = "; ".join(dict.fromkeys(causes)) or "a product of two computed values that is not attention"
@@ -141,7 +141,7 @@ def _wrapped(
 def whole_model(signature: Signature, trace: Trace, reason: str) -> list[Layer]:
     """The whole model as one `Opaque` layer: the last resort, which is always right."""
     elements = ElementMap(Shape(signature.window, 1, signature.features), signature.dtype == "float64")
-    wrapper = _Wrapper(elements, opsets(trace))
+    wrapper = _Wrapper(elements, opsets(trace.model))
     window = wrapper.reshape(wrapper.read(INPUT), (1, signature.window, signature.features))
     if signature.layout == "batch,features,time":
         window = wrapper.transpose(window, [0, 2, 1])
@@ -178,11 +178,6 @@ def with_batching(layer: Opaque) -> Opaque:
     same = together.shape == alone.shape and np.allclose(together, alone, rtol=1e-5, atol=1e-6)
     conclusive = not np.allclose(alone[0], alone[1])  # equal results would hide windows that got mixed
     return replace(layer, batched=bool(same and conclusive))
-
-
-def opsets(trace: Trace) -> dict[str, int]:
-    """The model's opset versions by domain, with "" for ONNX's own."""
-    return {opset.domain.removesuffix("ai.onnx"): opset.version for opset in trace.model.opset_import}
 
 
 def _subgraph(trace: Trace, targets: list[str], views: Mapping[str, np.ndarray]) -> tuple[onnx.GraphProto, list[str]]:

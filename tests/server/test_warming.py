@@ -41,3 +41,18 @@ def test_a_slow_market_keeps_the_caches_warm_for_a_while_after_its_last_tick():
 def test_a_brisk_or_a_silent_market_sets_no_timer():
     assert touches_for(500, gap_s=0.001)[0] == []
     assert touches_for(0, gap_s=0)[0] == []
+
+
+def test_a_polling_loop_spends_a_twentieth_of_its_time_on_touches():
+    now_s = touched_s = 0.0
+
+    def touch():
+        nonlocal now_s, touched_s
+        now_s += 0.0003
+        touched_s += 0.0003
+
+    warmer = CacheWarmer(touch, None, None, lambda: now_s)
+    while now_s < 1:
+        now_s += 0.0001
+        warmer.touch_if_due()
+    assert 0.045 < touched_s < 0.051

@@ -171,12 +171,16 @@ class PolledPipe:
             pass
         except OSError as error:
             self._failure = str(error)
+        except BaseException:  # Ctrl-C may have lost what was read
+            self._failure = "the client was interrupted"
+            raise
 
     def _flush(self) -> None:
         try:
-            self._connection.flush()
+            if self._failure is None:
+                self._connection.flush()
         except OSError as error:
-            self._failure = self._failure or str(error)
+            self._failure = str(error)
 
     def _tend(self) -> None:
         if self._failure is None:

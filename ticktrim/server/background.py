@@ -50,6 +50,10 @@ class BackgroundWork:
         """Call it when work has run out and the loop goes to sleep."""
         self._warmer.rest()
 
+    def idle(self) -> None:
+        """Call it now and then while there is no work and the loop polls."""
+        self._warmer.touch_if_due()
+
     def pause(self) -> None:
         self._paused = True
 

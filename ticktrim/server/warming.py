@@ -37,6 +37,7 @@ class CacheWarmer:
         self._ticks_at_rest = 0
         self._rested_s = 0.0  # when a tick's work last ran out
         self._mean_gap_s = 0.0
+        self._next_touch_s = 0.0
 
     def rest(self) -> None:
         """Call it whenever work has run out."""
@@ -51,6 +52,13 @@ class CacheWarmer:
         if self._mean_gap_s > SLOW_MARKET_GAP_S and not self._napping:
             self._napping = True
             self._call_later(NAP_S, self._wake)
+
+    def touch_if_due(self) -> None:
+        """For a loop that polls: whatever shares its core's caches empties them too."""
+        start_s = self._clock()
+        if start_s >= self._next_touch_s:
+            self.touch()
+            self._next_touch_s = start_s + (self._clock() - start_s) / WARMING_SHARE
 
     def _wake(self) -> None:
         start_s = self._clock()

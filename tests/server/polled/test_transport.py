@@ -32,6 +32,11 @@ def test_it_is_the_default_and_says_so(served):
     assert "transport: poll" in served.output()
 
 
+def test_the_option_chooses_grpcio_which_says_what_it_counts(lstm_path):
+    with serving(lstm_path, "--transport", "grpcio") as served:
+        assert "transport: grpcio; tick latency counts from the handler" in served.output()
+
+
 def test_without_the_library_grpcio_serves_unless_poll_was_asked_for(monkeypatch):
     monkeypatch.setattr(nghttp2, "library", lambda: None)
     assert choose_transport("auto") == "grpcio"

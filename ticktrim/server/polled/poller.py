@@ -7,6 +7,7 @@ from time import perf_counter_ns, thread_time_ns
 
 from ticktrim.server.polled.core_watch import CoreWatch
 from ticktrim.server.serving_loop import ServingLoop
+from ticktrim.server.warming import SLOW_MARKET_GAP_S
 from ticktrim.system.cores import queued_ns
 
 STINT_NS = 250_000  # after this long, the event loop gets a round for its timers and tasks
@@ -39,7 +40,7 @@ class Poller:
         self._polling = False
         self._has_slices = False
         self._ticks = 0
-        self._poll_until_ns = 0
+        self._tick_ns = -POLL_FOR_NS  # when the count of ticks last changed
         self._cpu_ns = 0  # the thread's, at the end of the last stint
         serving.background.hand_over(self._expect_slices)
         self._loop.add_reader(self._epoll.fileno(), self._wake_for_sockets)
@@ -100,6 +101,8 @@ class Poller:
         self._next_stint = self._loop.call_soon(self._stint)
         worked_ns, has_work = self._serve(perf_counter_ns() + STINT_NS)
         was_polling = self._polling
+        if was_polling and perf_counter_ns() - self._tick_ns > SLOW_MARKET_GAP_S * 1e9 and not worked_ns:
+            self._serving.background.idle()
         self._polling = self._should_poll()
         if was_polling or self._polling:
             cpu_ns = thread_time_ns()
@@ -149,10 +152,10 @@ class Poller:
         ticks = self._serving.runtimes.ticks
         if ticks != self._ticks:
             self._ticks = ticks
-            self._poll_until_ns = now_ns + POLL_FOR_NS
+            self._tick_ns = now_ns
         if self._stay_hot:
             return True
-        if self._may_poll and now_ns < self._poll_until_ns:
+        if self._may_poll and now_ns - self._tick_ns < POLL_FOR_NS:
             return self._core.may_poll(now_ns)
         self._core.rest()
         return False

@@ -1,6 +1,7 @@
 """The polled transport's listening sockets, and its clients from their first byte to the server's stop."""
 
 import asyncio
+import ipaddress
 import logging
 import socket
 from collections.abc import Coroutine
@@ -56,7 +57,6 @@ class PolledTransport:
 
     async def start(self) -> None:
         for listener in self._listeners:
-            listener.socket.listen(socket.SOMAXCONN)
             self._run(self._accept(listener))
         self._run(self._keep_alive())
         self._serving.background.resume()
@@ -132,13 +132,15 @@ def _bind(address: Address) -> tuple[Address, socket.socket]:
                 Path(address.host).unlink()
             bound.bind(address.host)
         else:
-            bound = socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET)
-            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+            both = ipaddress.ip_address(address.host).is_unspecified and socket.has_dualstack_ipv6()  # as in grpcio
+            host = "::" if both else address.host
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            bound = socket.create_server((host, address.port), family=family, dualstack_ipv6=both)
             with suppress(OSError):  # a sandbox may have no stamps, and then the polls bound the arrivals
                 bound.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, True)
-            bound.bind((address.host, address.port))
             address = replace(address, port=bound.getsockname()[1])
+        bound.listen(socket.SOMAXCONN)
     except OSError as error:
-        raise InputError(f"cannot listen on {address} ({error.strerror}): choose another address") from None
+        raise InputError(f"cannot listen on {address} ({error}): choose another address") from None
     bound.setblocking(False)
     return address, bound

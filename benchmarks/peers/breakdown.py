@@ -1,9 +1,7 @@
 """Where one round trip's time goes. Outer parts are differences between servers; inner ones are timed calls."""
 
-import select
-import socket
 from collections.abc import Callable
-from time import perf_counter_ns, sleep
+from time import perf_counter_ns
 
 import numpy as np
 
@@ -22,48 +20,26 @@ BLOCK = 25
 
 
 def measure(case: Case, scale: float) -> dict[str, float]:
-    """Medians in µs, which add up to the round trip that the Python client sees."""
+    """Medians in µs, which add up to the round trip that the C++ client sees."""
     messages, lead = tick_messages(case.windows), case.windows.shape[1]
     due_s = poisson_s(lead + round(700 * scale), RATE_HZ)
     with Servers() as servers:
-        ours, echo = servers.ticktrim(case.model, messages).calls, servers.plain(None, messages).calls
-        port = servers.socket_echo()
-        rounds = [
-            [
-                _socket_us(port, messages[0], due_s),
-                load.compiled(echo, due_s)[0],
-                load.compiled(ours, due_s)[0],
-                load.python(ours, due_s)[0],
-            ]
-            for _ in range(3)
-        ]
-    kernel, echoed, compiled, python = np.median(np.array(rounds)[:, :, lead:], axis=(0, 2))
+        ours = servers.ticktrim(case.model, messages)
+        ours.pause()
+        echo = servers.compiled_echo(messages)
+        rounds = []
+        for _ in range(3):
+            with echo.running():
+                echoed_us, _ = load.compiled(echo.calls, due_s)
+            with ours.running():
+                rounds.append([echoed_us, load.compiled(ours.calls, due_s)[0]])
+    echoed, compiled = np.median(np.array(rounds)[:, :, lead:], axis=(0, 2))
     inner = _handler_us(case, messages, scale)
     return {
-        "client: what grpcio's costs beyond the C++ one": python - compiled,
-        "kernel: loopback TCP both ways, and waking the server's core": kernel,
-        "gRPC: the C++ client, grpcio's server and its event loop": echoed - kernel,
+        "a polling grpc++ echo: the client, loopback TCP both ways, and compiled gRPC": echoed,
         **inner,
-        "the rest: what catch-up does to waits and caches, and noise": compiled - echoed - sum(inner.values()),
+        "the rest: the transport's Python, catch-up, and noise": compiled - echoed - sum(inner.values()),
     }
-
-
-def _socket_us(port: int, message: bytes, due_s: np.ndarray) -> np.ndarray:
-    """Polls without sleeping, as the C++ client does."""
-    times_ns = []
-    with socket.create_connection(("127.0.0.1", port)) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        arrived = select.poll()
-        arrived.register(connection, select.POLLIN)
-        for due_ns in (due_s * 1e9 + perf_counter_ns()).tolist():
-            while perf_counter_ns() < due_ns:
-                pass
-            connection.sendall(message)
-            while not arrived.poll(0):
-                pass
-            connection.recv(len(message), socket.MSG_WAITALL)
-            times_ns.append(perf_counter_ns() - due_ns)
-    return np.array(times_ns) / 1e3
 
 
 def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[str, float]:
@@ -86,7 +62,9 @@ def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[str, fl
     for start in range(0, lead + round(300 * scale), BLOCK):
         for name, step in steps.items():
             for i in range(start, start + BLOCK):
-                sleep(1 / RATE_HZ)
+                due_ns = perf_counter_ns() + 1e9 / RATE_HZ
+                while perf_counter_ns() < due_ns:  # as the server polls
+                    pass
                 began_ns = perf_counter_ns()
                 step(i % CYCLE)
                 times_ns[name].append(perf_counter_ns() - began_ns)

@@ -28,14 +28,6 @@ from ticktrim.wire import signals_pb2 as pb
 HERE = Path(__file__).parent
 INFERENCE = "/inference.GRPCInferenceService/"
 CLIENT_CORE, SERVER_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
-_SOCKET_ECHO = """
-import socket
-listener = socket.socket(fileno=0)
-while connection := listener.accept()[0]:
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    while message := connection.recv(65536):
-        connection.sendall(message)
-"""
 
 
 @dataclass(frozen=True)
@@ -134,13 +126,6 @@ class Servers(ExitStack):
         pid = self._start(command, folder, port, {"TICKTRIM_TRANSPORT": transport}, model.stem)
         calls = Calls(f"127.0.0.1:{port}", codec.STREAM, messages)
         return Contender(calls, _signal, pid)
-
-    def socket_echo(self) -> int:
-        """No gRPC at all. Returns its port."""
-        listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
-        command = ["taskset", "-c", str(SERVER_CORE), sys.executable, "-c", _SOCKET_ECHO]
-        self.callback(_stop, subprocess.Popen(command, stdin=listener))
-        return listener.getsockname()[1]
 
     def _folder(self) -> Path:
         return Path(self.enter_context(TemporaryDirectory()))

@@ -17,6 +17,7 @@ from ticktrim.compression.pruning.linear import WeightLayer
 from ticktrim.compression.samples import Sample
 from ticktrim.engine.checks import signal_or_nan
 from ticktrim.engine.model import Model
+from ticktrim.errors import InputError
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.int8 import grid
 from ticktrim.graph.layers import Activation, Conv, Crop, Int8, Layer
@@ -304,7 +305,10 @@ def _streams_alike(model: Model, rows: np.ndarray) -> bool:
     shape = model.signature.signal_shape
     rows = rows[: window + _STREAM_CHECK_TICKS]
     ends = range(window, len(rows) + 1, _STREAM_CHECK_STRIDE)
-    stream = model.stream()
+    try:
+        stream = model.stream()
+    except InputError:  # it carries state, and its step failed the check
+        return False
     pushed = [signal_or_nan(stream.push, row, shape) for row in rows]
     streamed = np.array([pushed[end - 1] for end in ends])
     windowed = np.array([signal_or_nan(model.predict, rows[end - window : end], shape) for end in ends])

@@ -62,14 +62,13 @@ def typed(model, rows=None):
     expected = zoo.reference(model, windows)
     assert_close(signals(network, windows), expected)
     assert_close(zoo.reference(emit(network), windows), expected)
-    assert_streams(emit(network), rows, expected)
-    assert_streams(model, rows, expected)
+    assert_streams(network, rows, expected)
+    assert_streams(lower(emit(network)), rows, expected)
     return network
 
 
-def assert_streams(model, rows, expected):
+def assert_streams(network, rows, expected):
     """In the kernels, whichever engine a loaded model would choose."""
-    network = lower(model)
     assert not any(isinstance(layer, Opaque) for layer in network.layers)
     stream = kernel_stream(network)
     answers = [stream.push(row) for row in rows]
@@ -93,7 +92,7 @@ def assert_compresses(network, rows, widths):
     halves = {name: group.width // 2 for name, group in pruner.groups.items()}
     pruned = pruner.prune({**halves, HISTORY: window - 3})
     expected = zoo.reference(emit(pruned), windows)
-    assert_streams(emit(pruned), rows, expected)
+    assert_streams(lower(emit(pruned)), rows, expected)
     in_torch = TorchLayers(pruned.layers)({INPUT: torch.tensor(windows[:, :, None])})
     assert_close(in_torch.detach().numpy().reshape(expected.shape), expected)
 

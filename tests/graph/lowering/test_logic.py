@@ -8,6 +8,8 @@ from tests.graph import texts
 from tests.graph.architectures import Lambda, chain, last, steps
 from tests.graph.lowering.checks import F, T, assert_compresses, exported, kernel_stream, random_rows, typed
 from ticktrim.engine.checks import SignalError
+from ticktrim.graph.emit import emit
+from ticktrim.graph.lower import lower
 
 ZERO = np.float32(0)
 
@@ -94,6 +96,12 @@ def test_choices_between_layers_leave_them_prunable(dynamo):
         return chain(torch.nan_to_num, nn.Linear(F, 10), gate, nn.Flatten(), nn.Linear(T * 10, 3))
 
     assert_compresses(typed(exported(build, dynamo)), random_rows(6 * T), widths=[10])
+
+
+@pytest.mark.parametrize("build", [embedding, lambda: chain(torch.nan_to_num, nn.Linear(F, 3))])
+def test_emitting_and_reading_back_adds_no_layers(build):
+    network = lower(exported(build))
+    assert sorted(lower(emit(network)).by_name) == sorted(network.by_name)
 
 
 def test_the_default_exporters_softplus_is_one_layer():

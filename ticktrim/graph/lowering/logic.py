@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ticktrim.graph.layers import COMPARISONS, Activation, Choose, Combine, Fill, Layer, Lookup
+from ticktrim.graph.layers import COMPARISONS, Activation, Choose, Combine, Crop, Fill, Layer, Lookup, Select
 from ticktrim.graph.lowering import attention, elementwise, layout
-from ticktrim.graph.lowering.element_map import Unsupported
+from ticktrim.graph.lowering.element_map import OTHER_WINDOW, Unsupported
 from ticktrim.graph.lowering.node_context import NodeContext, Partial, Result, Rule
 from ticktrim.graph.network import Network
 
@@ -139,24 +139,32 @@ def cast(context: NodeContext) -> Result:
         return _Whole(view if is_boolean else _is_zero(context, _is_zero(context, view)))
     if before.kind != "b" and after not in (np.int32, np.int64):
         raise Unsupported(f"it turns {before} into {after}")
-    if before.kind != "f" or _sources(context, view) == {"trunc"}:
-        return _Whole(view)
-    return _Whole(elementwise.activate(context, view, "trunc"))
+    is_whole = before.kind != "f" or _is_truncated(context, view)
+    return _Whole(view if is_whole else elementwise.activate(context, view, "trunc"))
+
+
+def _is_truncated(context: NodeContext, view: np.ndarray) -> bool:
+    """Whether it has no fractions already, as where an emitted model casts ids back."""
+    maker = context.elements.maker(view)
+    if not (isinstance(maker, Activation) and maker.function == "trunc"):
+        return False
+    return bool(np.isin(view[view != OTHER_WINDOW], context.elements.ids(maker.name)).all())
 
 
 def _holds_booleans(context: NodeContext, view: np.ndarray) -> bool:
-    return _sources(context, view) <= {*COMPARISONS, "is_nan"}
-
-
-def _sources(context: NodeContext, view: np.ndarray) -> set[str | None]:
-    """The functions and operations that made the view's numbers, with None for any other kind of layer."""
+    """Whether all its numbers are 0 or 1 already, as where an emitted model casts a condition back."""
     elements = context.elements
-    layers = {layer.name: layer for layer in elements.layers}
-    makers = (layers.get(elements.names[number]) for number in np.unique(elements.locate(view[view >= 0]).source))
-    return {
-        each.function if isinstance(each, Activation) else each.operation if isinstance(each, Combine) else None
-        for each in makers
-    }
+    booleans: set[str] = set()
+    for layer in elements.layers:
+        match layer:
+            case Activation(function="is_nan"):
+                booleans.add(layer.name)
+            case Combine() if layer.operation in COMPARISONS:
+                booleans.add(layer.name)
+            case Combine(operation="min" | "max") | Crop() | Select() if booleans.issuperset(layer.inputs):
+                booleans.add(layer.name)
+    sources = np.unique(elements.locate(view[view != OTHER_WINDOW]).source)
+    return booleans.issuperset(elements.names[number] for number in sources)
 
 
 def gather(context: NodeContext) -> Result | list[Result]:

@@ -126,7 +126,7 @@ def write_ladder(path, models):
 
     def holding(rung, model):
         files[rung.file] = model
-        return replace(rung, version=version_of(model), fidelity=1.0, history=signature.window)
+        return replace(rung, version=version_of(model), fidelity=1.0, test_fidelity=1.0, history=signature.window)
 
     ladder = tuple(map(holding, manifest.ladder, models))
     manifest = replace(manifest, signature=signature, dense=holding(manifest.dense, models[0]), ladder=ladder)

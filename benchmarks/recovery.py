@@ -1,11 +1,12 @@
-"""How soon signals come again after a prime, a killed replica, a pin and a backlog, and what a recording costs.
+"""How soon signals come again after a prime, a killed replica, a pin and a backlog, and what a flood and a recording cost.
 
-python -m benchmarks.recovery [rebuild] [failover] [pin] [backlog] [record]
+python -m benchmarks.recovery [rebuild] [failover] [pin] [backlog] [flood] [record]
 """
 
 import argparse
 import asyncio
 import itertools
+import multiprocessing
 import os
 import tempfile
 import time
@@ -38,6 +39,8 @@ FAILOVER_RATE_HZ = 1500
 AFTER_KILL_S = 3
 PIN_SYMBOLS = 5000
 BACKLOG_TICKS = 20_000
+FLOOD_DEPTH = 200
+LONGEST_FLOOD_S = 20
 
 
 def lstm(window, note=""):
@@ -172,6 +175,43 @@ def backlog(folder):
     return table(["T", "ticks/s, all answered", "ticks/s, all expired", "ratio"], rows)
 
 
+def send_flood(address, kind, started, stop):
+    """Keeps `FLOOD_DEPTH` messages waiting. It sleeps between rounds, so as to leave the other client its core."""
+    link = BlockingLink(None)
+    run_sync(link.describe(address, 5, 5))
+    link.open(address)
+    history = encode_tick("X", 0, ROWS[: WINDOWS[0]], action=pb.ACTION_PRIME)
+    message = {"ticks": encode_tick("X", 0, ROWS[0]), "primes": history}[kind]
+    owed, until_s = 0, time.monotonic() + LONGEST_FLOOD_S
+    while not stop.is_set() and time.monotonic() < until_s:
+        for _ in range(FLOOD_DEPTH - owed):
+            link.send(message)
+        owed = FLOOD_DEPTH
+        started.set()
+        time.sleep(0.005)
+        while link.take(0):
+            owed -= 1
+    link.drop()
+
+
+def flood(folder):
+    rows, context = [], multiprocessing.get_context("spawn")
+    with pinned_servers(lstm_file(folder, WINDOWS[0]), []) as (served,):
+        for kind in ("nothing", "ticks", "primes"):
+            started, stop = context.Event(), context.Event()
+            with ExitStack() as stack:
+                if kind != "nothing":
+                    flooder = context.Process(target=send_flood, args=(served.address, kind, started, stop))
+                    flooder.start()
+                    stack.callback(flooder.join)
+                    stack.callback(stop.set)
+                    started.wait(LONGEST_FLOOD_S)
+                summary = replay(served.address, ROWS[:1000], rate_hz=500).summary()
+            latency_us = summary["tick_latency_us"]
+            rows.append((kind, format_us(latency_us["p50"]), format_us(latency_us["p99"]), summary["stale"]))
+    return table(["the other client floods with", "tick latency, p50", "p99", "stale replies"], rows)
+
+
 def record(folder):
     with pinned_servers(lstm_file(folder, WINDOWS[0]), [], ["--record", folder / "record"]) as servers:
         summaries = [[replay(served.address, ROWS[:1000]).summary() for served in servers] for _ in range(9)]
@@ -184,7 +224,7 @@ def record(folder):
     return table(["", "without", "with `--record`", "change"], rows)
 
 
-PARTS = {"rebuild": rebuild, "failover": failover, "pin": pin, "backlog": backlog, "record": record}
+PARTS = {"rebuild": rebuild, "failover": failover, "pin": pin, "backlog": backlog, "flood": flood, "record": record}
 
 
 def main():

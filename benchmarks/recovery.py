@@ -1,4 +1,4 @@
-"""How soon signals come again after a prime, a killed replica, a pin and a backlog, and what a flood and a recording cost.
+"""How soon signals come again after a prime, a kill, a pin and a backlog, and what a flood and a recording cost.
 
 python -m benchmarks.recovery [rebuild] [failover] [pin] [backlog] [flood] [record]
 """

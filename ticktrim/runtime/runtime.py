@@ -12,7 +12,7 @@ from ticktrim.arrays import as_numbers
 from ticktrim.bundle.manifest import Calls
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
-from ticktrim.engine.stream import MAX_BEHIND, SLICE_US
+from ticktrim.engine.stream import SLICE_US
 from ticktrim.errors import InputError
 from ticktrim.flags import BURNING_IN, GAP, OUT_OF_RANGE, RESTARTED, gap_lasts
 from ticktrim.graph.signature import Meaning, Signature
@@ -35,7 +35,6 @@ from ticktrim.tick_rules import (
     rows_after_gap,
 )
 
-FREE_LONE_ANSWERS = 16  # a symbol that needs more is too busy to wait for idle time, so its ticks pay for its rebuild
 LONGEST_REBUILD_S = 10.0  # after a swap; whatever is left by then is the loop's ordinary work
 
 
@@ -99,7 +98,7 @@ class Runtime:
         failure = None
         try:
             if expired or symbol.rebuilding:
-                signal = self._push_lazily(symbol, row, doubles, expired)
+                signal = symbol.push_lazily(row, doubles, expired, self._spare, self.model.signature)
             else:
                 signal = symbol.stream.push_bytes(row, doubles)
         except InputError as error:
@@ -135,6 +134,8 @@ class Runtime:
         self._changed(symbol)
         if failure:
             self.record(symbol, row, None)
+            if self.recorder is not None and self.model.signature.carried:
+                self.recorder.end_run(symbol)
             raise Refusal("signal_not_finite", failure)
         return signal
 
@@ -157,32 +158,13 @@ class Runtime:
             self._longest_pause_ns,
         )
         if not restarts:
-            check_order(symbol, sequence)
+            symbol.check_order(sequence)
             return 0
         rows = np.frombuffer(b"".join(each.row for each in held), checked.dtype).reshape(-1, checked.size)
         self._replace_window(symbol, rows, rows_after_gap([each.sequence for each in held]))
         _, symbol.sequence, symbol.event_time_ns = held[-1] if held else (b"", 0, 0)
         held.clear()
         return RESTARTED
-
-    def _push_lazily(self, symbol: Symbol, row: bytes, doubles: bool, expired: bool) -> bytes | None:
-        """A push would first do all the work that the stream owes. One answer needs only a window's worth."""
-        stream = symbol.stream
-        rebuilds_at_once = self.model.signature.carried  # there is one state, so a lone answer would cost as much
-        if not expired and (rebuilds_at_once or stream.behind <= MAX_BEHIND):
-            symbol.rebuilding = False
-            symbol.lone_answers = 0
-            return stream.push_bytes(row, doubles)
-        stream.enter(np.frombuffer(row, np.float64 if doubles else np.float32))
-        symbol.rebuilding = True
-        if expired or stream.seen < self._window:
-            return None
-        began_s = time.perf_counter()
-        signal = self._spare.answer_alone(stream.ticks())
-        symbol.lone_answers += 1
-        if symbol.lone_answers > FREE_LONE_ANSWERS:
-            stream.work(1e6 * (time.perf_counter() - began_s))
-        return signal
 
     def predict(self, window: bytes, doubles: bool, model: Model) -> tuple[bytes, int]:
         """The float32 signal for one whole window, and its flags.
@@ -415,15 +397,6 @@ class Runtime:
             self.recorder.set_version(model.version)
         self._window = model.signature.window
         self._zero_row = np.zeros(model.signature.features).tobytes()
-
-
-def check_order(symbol: Symbol, sequence: int) -> None:
-    if is_repeat(symbol.sequence, sequence):
-        raise Refusal(
-            "sequence",
-            f"sequence number {sequence} does not follow {symbol.sequence}: send a higher one. "
-            "If the feed has restarted, signals resume within one window",
-        )
 
 
 def warmed(model: bytes, name: str, calibration: np.ndarray | None = None) -> Model:

@@ -1,7 +1,15 @@
 """One symbol of one client."""
 
-from ticktrim.engine.stream import Stream
-from ticktrim.tick_rules import HeldTick
+from time import perf_counter
+
+import numpy as np
+
+from ticktrim.engine.stream import MAX_BEHIND, Stream
+from ticktrim.graph.signature import Signature
+from ticktrim.runtime.limits import Refusal
+from ticktrim.tick_rules import HeldTick, is_repeat
+
+FREE_LONE_ANSWERS = 16  # a symbol that needs more is too busy to wait for idle time, so its ticks pay for its rebuild
 
 
 class Symbol:
@@ -39,3 +47,32 @@ class Symbol:
         self.outdated = False  # the model or its ranges have changed since the runtime last looked at it
         self.rebuilding = False  # ticks have entered its stream with no work done on them
         self.lone_answers = 0  # computed from the window alone, during this rebuild
+
+    def check_order(self, sequence: int) -> None:
+        if is_repeat(self.sequence, sequence):
+            raise Refusal(
+                "sequence",
+                f"sequence number {sequence} does not follow {self.sequence}: send a higher one. "
+                "If the feed has restarted, signals resume within one window",
+            )
+
+    def push_lazily(
+        self, row: bytes, doubles: bool, expired: bool, spare: Stream, signature: Signature
+    ) -> bytes | None:
+        """A push would first do all the work that the stream owes. One answer on the `spare` needs only a window's."""
+        stream = self.stream
+        rebuilds_at_once = signature.carried  # there is one state, so a lone answer would cost as much
+        if not expired and (rebuilds_at_once or stream.behind <= MAX_BEHIND):
+            self.rebuilding = False
+            self.lone_answers = 0
+            return stream.push_bytes(row, doubles)
+        stream.enter(np.frombuffer(row, np.float64 if doubles else np.float32))
+        self.rebuilding = True
+        if expired or stream.seen < signature.window:
+            return None
+        began_s = perf_counter()
+        signal = spare.answer_alone(stream.ticks())
+        self.lone_answers += 1
+        if self.lone_answers > FREE_LONE_ANSWERS:
+            stream.work(1e6 * (perf_counter() - began_s))
+        return signal

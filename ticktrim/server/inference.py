@@ -9,7 +9,7 @@ import numpy as np
 from ticktrim.flags import FLAGS
 from ticktrim.runtime.counters import is_expired
 from ticktrim.runtime.limits import BATCH_WINDOWS, Refusal, check_symbol
-from ticktrim.runtime.runtime import Runtime, check_order
+from ticktrim.runtime.runtime import Runtime
 from ticktrim.runtime.sequences import Connection, Owner
 from ticktrim.server import tensors
 from ticktrim.server.inference_metadata import find_model, metadata_methods, parse
@@ -168,7 +168,7 @@ class InferConversation:
         symbol = runtime.sequences.use(key, self._connection, owner, starts)
         try:
             if len(rows) > 1:
-                check_order(symbol, number)
+                symbol.check_order(number)
                 after_gap = parameters.get("rows_after_gap")  # it counts the last row too
                 runtime.prime(symbol, rows[:-1], 0, 0, after_gap - 1 if after_gap else None)
             row = rows[-1].tobytes()

@@ -97,6 +97,10 @@ class _ModelTicks:
         self._count_answer = runtime.counters.count_answer
         self._is_recording = runtime.recorder is not None
         self._signature = runtime.model.signature  # a swap keeps every name and shape
+        features = self._signature.features
+        self._tick_sizes = {(0, 8 * features)}  # of a good tick's floats and doubles, in bytes
+        if self._signature.dtype == "float32":
+            self._tick_sizes.add((4 * features, 0))
         self._open: dict[str, _Open] = {}
         self._window_symbol = ""  # of the last window call
         self._window_head = b""
@@ -129,9 +133,13 @@ class _ModelTicks:
     def _push(self, known: _Open, tick: Any, received_ns: int) -> bytes:
         symbol, head = known
         sequence = tick.sequence
-        row, doubles = self._values(tick, 1)
+        floats = tick.floats
+        doubles = tick.doubles
+        if (len(floats), len(doubles)) not in self._tick_sizes:
+            self._values(tick, 1)  # says what is wrong
+        row = floats or doubles
         expired = tick.timeout_ns != 0 and _has_expired(tick, received_ns)
-        signal = self._runtime.push(symbol, row, doubles, sequence, tick.event_time_ns, expired)
+        signal = self._runtime.push(symbol, row, not floats, sequence, tick.event_time_ns, expired)
         body = self._no_signal(expired) if signal is None else self._encoded(signal)
         latency_ns, stale = self._count_answer(received_ns, tick.send_time_ns)
         symbol.flags |= stale

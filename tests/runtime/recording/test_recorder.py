@@ -12,6 +12,7 @@ from testkit.disk import fill, small_disk
 from testkit.harness import serving, wait_until
 from testkit.models import FEATURES, WINDOW, lstm
 from testkit.talk import random_rows
+from testkit.traffic import command
 from ticktrim.engine.model import Model
 from ticktrim.market.read import read
 from ticktrim.runtime.limits import Limits
@@ -74,6 +75,11 @@ def test_a_killed_servers_recording_has_every_answer_and_reads_as_data(tmp_path)
     signals = [np.full(3, np.nan) if answer.signal is None else answer.signal for answer in answers]
     np.testing.assert_array_equal(table.select(SIGNAL).to_numpy(), signals)
     assert reproduced(folder) == 30 + 2 * (15 - WINDOW + 1)
+
+    done = command("score", tmp_path / "lstm.onnx", folder / "*.parquet", "--out", tmp_path / "again.parquet")
+    assert done.returncode == 0, done.stderr
+    again = pl.read_parquet(tmp_path / "again.parquet")[:, -3:]
+    np.testing.assert_array_equal(again.to_numpy(), pl.read_parquet(folder / "*.parquet").select(SIGNAL).to_numpy())
 
 
 def test_the_oldest_files_make_room_and_each_of_the_rest_stands_alone(tmp_path):

@@ -3,6 +3,7 @@
 import signal
 import socket
 import time
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from ticktrim.errors import InputError
 from ticktrim.server.transport import choose_transport
 from ticktrim.wire import nghttp2
 from ticktrim.wire import signals_pb2 as pb
+from ticktrim.wire.codec import DESCRIBE
 from ticktrim.wire.framing import framed
 from ticktrim.wire.http2 import Http2Session
 
@@ -26,6 +28,16 @@ def served(lstm_path, tmp_path_factory):
     with serving(lstm_path, "--listen", "127.0.0.1:0", "--listen", f"unix:{path}") as served:
         served.addresses = {"tcp": served.address, "unix": f"unix:{path}"}
         yield served
+
+
+@contextmanager
+def stopped(served):
+    served.process.send_signal(signal.SIGSTOP)
+    try:
+        wait_until(lambda: psutil.Process(served.process.pid).status() == psutil.STATUS_STOPPED)
+        yield
+    finally:
+        served.process.send_signal(signal.SIGCONT)
 
 
 def test_it_is_the_default_and_says_so(served):
@@ -49,16 +61,12 @@ def test_without_the_library_grpcio_serves_unless_poll_was_asked_for(monkeypatch
 def test_a_tick_that_sat_in_the_socket_says_so(served, kind, later_ticks):
     with connect(served.addresses[kind]) as channel, Conversation(channel) as talk:
         talk.ask(symbol="A", floats=ROWS[0])
-        served.process.send_signal(signal.SIGSTOP)
-        try:
-            wait_until(lambda: psutil.Process(served.process.pid).status() == psutil.STATUS_STOPPED)
+        with stopped(served):
             talk.send(pb.Tick(symbol="A", floats=ROWS[0]))
             time.sleep(0.35)
             for row in ROWS[:later_ticks]:
                 talk.send(pb.Tick(symbol="A", floats=row))
             time.sleep(0.05)
-        finally:
-            served.process.send_signal(signal.SIGCONT)
         first, *later = [next(talk.call).latency_ns for _ in range(1 + later_ticks)]
     assert first > 300e6 and all(latency_ns < first for latency_ns in later)
 
@@ -69,6 +77,19 @@ def test_a_quiet_spell_is_not_charged_to_the_burst_that_ends_it(served, kind):
         describe(channel)
         time.sleep(1.2)
         assert max(reply.latency_ns for reply in talk.push_all("A", ROWS)) < 0.6e9
+
+
+def test_a_flood_that_came_first_does_not_hold_up_another_client(served):
+    with connect(served.address) as flooding, Conversation(flooding) as flood, connect(served.address) as other:
+        flood.ask(symbol="A", floats=ROWS[0])
+        ticks_before = describe(other).activity.ticks
+        with stopped(served):
+            for _ in range(500):
+                flood.send(pb.Tick(symbol="A", floats=ROWS[0]))
+            time.sleep(0.3)
+            described = other.unary_unary(DESCRIBE, None, pb.Description.FromString).future(b"", 60)
+            time.sleep(0.3)
+        assert described.result().activity.ticks - ticks_before < 100
 
 
 def test_it_sleeps_once_the_market_is_quiet(served):

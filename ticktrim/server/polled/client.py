@@ -14,6 +14,8 @@ from ticktrim.server.transport import KEEPALIVE_S, WINDOW_BYTES
 from ticktrim.wire.http2 import Http2Session, Http2Stream
 from ticktrim.wire.http2_socket import Http2Socket, TlsLayer
 
+_ACKNOWLEDGE_ONCE = 2  # Linux takes an even value to mean: now, and then delay acknowledgements again
+
 
 class ConnectedClient:
     """Reads the socket when the poller says so, and hands what came to the calls that it belongs to."""
@@ -28,6 +30,7 @@ class ConnectedClient:
         self._wire = Http2Socket(connected, tls, self._session)
         self._reader = TimedReader(connected)
         self._descriptor = connected.fileno()
+        self._is_tcp = connected.family != socket.AF_UNIX
         self._calls: dict[Http2Stream, Call] = {}
         self._blocked = False  # the socket has no room for what is unsent, and is not read until it has
         self._dispatching = False
@@ -81,12 +84,21 @@ class ConnectedClient:
                 if not received:
                     raise ConnectionResetError
                 self._wire.receive(received)
+                if self._is_tcp and not self._session.changed:
+                    self._acknowledge()
             except BlockingIOError:
                 return
             except OSError:
                 self.close()
                 return
         self._dispatch()
+
+    def _acknowledge(self) -> None:
+        """grpc++ follows each reply with a window update, which gets no answer that could carry TCP's acknowledgement.
+
+        The kernel would send that while the next tick is read, which takes as long as writing its reply.
+        """
+        self._wire.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, _ACKNOWLEDGE_ONCE)
 
     def _dispatch(self) -> None:
         """Tells each call whose stream has changed, and sends whatever else the session has to say."""

@@ -10,10 +10,13 @@ import pytest
 from testkit import bundles
 from testkit.clock import Clock
 from testkit.models import FEATURES, WINDOW, lstm
+from testkit.stateful import fed_back, stateful_lstm
 from testkit.talk import expected, random_rows, same
 from ticktrim.bundle.manifest import version_of
 from ticktrim.errors import InputError
-from ticktrim.flags import GAP, OUT_OF_RANGE, gap_lasts, lasting
+from ticktrim.flags import BURNING_IN, GAP, OUT_OF_RANGE, gap_lasts, lasting
+from ticktrim.graph.options import ModelOptions
+from ticktrim.graph.source import adapt
 from ticktrim.runtime.limits import Limits, Refusal
 from ticktrim.runtime.runtime import Runtime, warmed
 from ticktrim.runtime.sequences import Connection
@@ -223,6 +226,18 @@ def test_a_symbol_is_rebuilt_even_if_the_loop_is_never_idle():
     for row in ROWS[40:]:
         push(runtime, symbol, row)
     assert not symbol.rebuilding
+
+
+def test_carried_state_runs_on_through_expired_ticks_and_is_flagged_while_it_burns_in():
+    model = stateful_lstm(FEATURES, forget_bias=3)
+    runtime = Runtime(warmed(adapt(model, ModelOptions(window=4)), "carried"), Limits())
+    symbol, flags = runtime.open_symbol(), []
+    for row in ROWS[:20]:
+        expired = len(flags) > 4
+        assert (runtime.push(symbol, row.tobytes(), False, 0, 0, expired) is None) == expired
+        flags.append(symbol.flags)
+    assert flags == [BURNING_IN] * 3 + [0] * 17
+    assert same(push(runtime, symbol, ROWS[20]), fed_back(model, ROWS[:21])[-1])
 
 
 def test_the_newest_answer_is_sampled_once_with_its_own_window():

@@ -61,11 +61,12 @@ class Symbol:
     ) -> bytes | None:
         """A push would first do all the work that the stream owes. One answer on the `spare` needs only a window's."""
         stream = self.stream
-        rebuilds_at_once = signature.carried  # there is one state, so a lone answer would cost as much
-        if not expired and (rebuilds_at_once or stream.behind <= MAX_BEHIND):
+        # Carried state must see every tick. There is only one, so a lone answer would cost as much as its rebuild.
+        if signature.carried or (not expired and stream.behind <= MAX_BEHIND):
             self.rebuilding = False
             self.lone_answers = 0
-            return stream.push_bytes(row, doubles)
+            signal = stream.push_bytes(row, doubles)
+            return None if expired else signal
         stream.enter(np.frombuffer(row, np.float64 if doubles else np.float32))
         self.rebuilding = True
         if expired or stream.seen < signature.window:

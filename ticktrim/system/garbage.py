@@ -13,6 +13,7 @@ def take_over_collection() -> None:
     gc.collect()
     gc.freeze()
     gc.disable()
+    return_freed_memory()  # what loading the models took
 
 
 def collect_if_due() -> None:

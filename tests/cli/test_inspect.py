@@ -60,6 +60,14 @@ def test_a_model_with_an_opaque_layer_says_why(tmp_path):
     assert f"left alone {opaque['layer']}: {opaque['reason']}" in text
 
 
+def test_what_holds_a_model_back_is_named_with_its_time(tmp_path):
+    (tmp_path / "mixing.onnx").write_bytes(zoo.model("inverted"))
+    facts, text = inspect(tmp_path / "mixing.onnx")
+    [holdup] = facts["streaming"]["holdups"]
+    assert all(time_us > 0 for time_us in facts["times"].values())
+    assert f"held back rearrange1: {holdup['reason']}. It and the {holdup['followers']} layers after it take" in text
+
+
 def test_a_bundle(tmp_path):
     manifest = bundles.write(tmp_path / "alpha", budget_us=80)
     facts, text = inspect(tmp_path / "alpha")

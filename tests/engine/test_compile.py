@@ -109,6 +109,14 @@ def test_a_float64_feature_step_keeps_a_prices_last_digits():
     np.testing.assert_allclose(streamed(model_of(network).stream(), rows), expected, 1e-5, 1e-5)
 
 
+def test_dense_layers_in_a_row_run_as_one():
+    draft = Draft(5, 20)
+    for channels in (30, 40, 3):
+        draft.conv(channels)
+    networks.assert_same_signals(draft.network())
+    assert make_program(draft.network(), [draft.top]).answer_products == 20 * 3
+
+
 def walled():
     draft = Draft(12, 8)
     draft.conv(256, L.Span(3, before=2))

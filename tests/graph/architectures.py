@@ -225,6 +225,27 @@ TYPED = {
         lambda x: x.mean(1),
         head(10),
     ),
+    "bilinear": lambda: chain(
+        *(nn.Linear(F, 20), turn, nn.Linear(T, 6), nn.ReLU(), turn),
+        *(nn.Linear(20, 14), turn, nn.Linear(6, 1), nn.ReLU(), nn.Flatten(), head(14)),
+    ),
+    "inverted": lambda: chain(
+        nn.LayerNorm(F),
+        turn,
+        nn.Linear(T, 16),
+        nn.TransformerEncoderLayer(16, 2, 24, batch_first=True),
+        lambda x: x.mean(1),
+        head(16),
+    ),
+    "patches": lambda: chain(
+        nn.LayerNorm(F),
+        lambda x: torch.stack([turn(x)[..., start : start + 6] for start in (0, 3, 6)], 2),
+        *(nn.Linear(6, 10), nn.GELU(), nn.Flatten(), head(F * 30)),
+    ),
+    "revin": lambda: chain(
+        *(turn, nn.InstanceNorm1d(F, affine=True), turn, lambda x: x - x[:, -1:]),
+        *(steps(nn.LSTM(F, 10, batch_first=True)), last, head(10)),
+    ),
     "steps_last": lambda: chain(
         nn.Conv1d(F, 10, 3, padding=1), nn.ReLU(), nn.Conv1d(10, 3, 1), layout="batch,features,time"
     ),

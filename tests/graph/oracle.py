@@ -73,6 +73,8 @@ def apply(layer, x, *others):
             return np.concatenate([x, *others], axis=2)
         case kinds.Select():
             return x.reshape(len(x), -1)[:, layer.index]
+        case kinds.TimeMap():
+            return np.tensordot(layer.weight.T, x, 1)
         case kinds.Rearrange():
             return x.ravel()[layer.index]
         case kinds.Crop():

@@ -18,6 +18,7 @@ TYPED = (
     "mlp", "lstm", "gru", "bidirectional", "both_ends", "tcn", "chomp", "causal_pad", "deeplob", "gated", "depthwise",
     "grouped", "pooled", "layernorm", "per_tick", "scalar", "per_level", "two_towers", "transformer", "post_norm",
     "masked_attention", "fused_attention", "book", "group_norm", "mixer", "steps_last", "choice", "replicate",
+    "bilinear", "inverted", "patches", "revin",
     "attention_pool", "class_token",
 )  # fmt: skip
 PARTLY_OPAQUE = ("unknown",)

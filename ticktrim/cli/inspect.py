@@ -61,6 +61,7 @@ def _model_facts(content: bytes, name: str) -> Facts:
     from ticktrim.engine.model import Model
     from ticktrim.graph.describe import describe
     from ticktrim.graph.lower import lower
+    from ticktrim.measure.engine import time_against_window
 
     network = lower(content)
     model = Model(content, name, network)
@@ -72,6 +73,7 @@ def _model_facts(content: bytes, name: str) -> Facts:
         **describe(network),
         "streaming": asdict(model.streaming) | {"summary": str(model.streaming)},
         "state_bytes": model.state_bytes,
+        "times": time_against_window(model)._asdict(),
     }
 
 
@@ -127,6 +129,17 @@ def _bundle_text(facts: Facts) -> str:
     return aligned(lines)
 
 
+def _speed_lines(times: Facts, holdups: list[Facts]) -> list[tuple[str, str]]:
+    answer, work, window = (format_us(times[key]) for key in ("answer_us", "work_us", "window_us"))
+    lines = [("time here", f"{answer} to answer, {work} with the catch-up; {window} for a window in onnxruntime")]
+    for holdup in holdups:
+        cost = format_us(holdup["time_share"] * times["answer_us"])
+        later = {0: "It takes", 1: "It and the layer after it take"}
+        subject = later.get(holdup["followers"], f"It and the {holdup['followers']} layers after it take")
+        lines.append(("held back", f"{holdup['layer']}: {holdup['reason']}. {subject} about {cost} of the answer."))
+    return lines
+
+
 def _model_text(facts: Facts) -> list[str]:
     from ticktrim.market.ticks import abridged
 
@@ -146,6 +159,7 @@ def _model_text(facts: Facts) -> list[str]:
     if meaning["threshold"] is not None:
         lines.append(("labels", f"{meaning['horizon']} ticks ahead, flat within {1e4 * meaning['threshold']:.3f} bp"))
     lines += [("streaming", streaming["summary"]), ("state", f"{facts['state_bytes']:,} bytes per symbol")]
+    lines += _speed_lines(facts["times"], streaming["holdups"])
     lines += [("left alone", f"{layer['layer']}: {layer['reason']}") for layer in facts["left_alone"]]
 
     def row(layer: Facts) -> tuple[str, ...]:

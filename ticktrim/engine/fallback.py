@@ -6,7 +6,7 @@ class NoStepError(Exception):
 
 
 class NotWorthStreamingError(NoStepError):
-    """Too little of the model could stream. This is the only cause that needs no warning."""
+    """onnxruntime alone answers sooner. This is the only cause that needs no warning."""
 
 
 class UncheckedStepError(NoStepError):

@@ -18,6 +18,7 @@ from ticktrim.bundle.store import MODEL, read_bundle
 from ticktrim.engine.batches import BatchRunner
 from ticktrim.engine.checks import SignalError
 from ticktrim.engine.fallback import NoStepError, NotWorthStreamingError, UncheckedStepError
+from ticktrim.engine.holdups import Holdup, find_holdups
 from ticktrim.engine.scoring import Report, push_runs, score_runs
 from ticktrim.engine.stream import Stream, WindowStream
 from ticktrim.engine.window import WindowRunner
@@ -43,6 +44,7 @@ class Streaming:
     fallback: str | None  # why nothing streams, if so
     answer_share: float  # of the window's multiplications, those that an answer waits for
     state_bytes: int  # per stream
+    holdups: tuple[Holdup, ...]
     int8: bool = False  # whether the step rounds to int8 anywhere
 
     def __str__(self) -> str:
@@ -160,7 +162,7 @@ class Model:
 
     def distrust_step(self, reason: str) -> None:
         """Streams that are made from now on run the whole window in onnxruntime."""
-        self._streams = self._window_streams(self.streaming.windowed, UncheckedStepError(reason))
+        self._streams = self._window_streams(self.streaming.windowed, (), UncheckedStepError(reason))
 
     @property
     def state_bytes(self) -> int:
@@ -231,16 +233,18 @@ class Model:
         self._calibration = None
         windowed = windowed_layers(network)
         if network.step_fault and not self._check:  # time what would be served
-            return self._window_streams(windowed, UncheckedStepError(network.step_fault))
+            return self._window_streams(
+                windowed, find_holdups(network, {}, windowed), UncheckedStepError(network.step_fault)
+            )
         try:
             step = build_step(network, windowed)
             if self._check:
                 check_step(step.new_stream(), network, self._runner)
         except NotWorthStreamingError as reason:
-            return self._window_streams(windowed, reason)
+            return self._window_streams(windowed, find_holdups(network, {}, windowed), reason)
         except NoStepError as reason:
             log.warning("%s runs the whole window for each tick: %s", self.name, reason)
-            return self._window_streams(windowed, reason)
+            return self._window_streams(windowed, find_holdups(network, {}, windowed), reason)
         streamed = tuple(layer.name for layer in network.needed([network.output]) if layer.name not in windowed)
         report = Streaming(
             streamed,
@@ -248,17 +252,18 @@ class Model:
             fallback=None,
             answer_share=step.answer_share,
             state_bytes=step.state_bytes,
+            holdups=step.holdups,
             int8=network.has_int8,
         )
         return _Streams(step.new_stream, report)
 
-    def _window_streams(self, windowed: dict[str, str], reason: NoStepError) -> _Streams:
+    def _window_streams(self, windowed: dict[str, str], holdups: tuple[Holdup, ...], reason: NoStepError) -> _Streams:
         signature = self.signature
         if signature.carried:  # the signals of windows are close to those of a running state, but not the same
             raise InputError(f"{self.name} carries state, which needs the per-tick step, and has none: {reason}")
         window_bytes = signature.window * signature.features * np.dtype(signature.dtype).itemsize
         step_fault = str(reason) if isinstance(reason, UncheckedStepError) else None
-        report = Streaming((), windowed, fallback=str(reason), answer_share=1.0, state_bytes=window_bytes)
+        report = Streaming((), windowed, str(reason), answer_share=1.0, state_bytes=window_bytes, holdups=holdups)
         return _Streams(partial(WindowStream, signature, self._runner), report, step_fault)
 
 

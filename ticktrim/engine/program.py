@@ -27,6 +27,13 @@ class ArrayPlace(NamedTuple):
         return np.ndarray(self.shape, self.dtype, block, self.offset)
 
 
+class AnswerWork(NamedTuple):
+    """What one layer has left to do once the tick has arrived."""
+
+    waiting_steps: int  # how many of its steps depend on that tick
+    ns: float  # an estimate that is the same on every machine
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A model's tables and weights. The step needs only `memory`, never writes it, and runs it from any address."""
@@ -34,6 +41,7 @@ class Program:
     signature: Signature
     memory: np.ndarray
     answer_products: int  # the multiplications that an answer waits for
+    answer_work: dict[str, AnswerWork]  # by layer
     # If it computes only the model's first layers: where a push leaves their values in scratch, by name.
     prefix_values: dict[str, ArrayPlace]
 

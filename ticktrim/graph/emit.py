@@ -12,6 +12,7 @@ import onnx
 from ticktrim.graph import emit_products as products
 from ticktrim.graph import guard
 from ticktrim.graph.builder import PLAIN, PLANES, ROWS, Axes, Builder, Tensor
+from ticktrim.graph.emit_trees import trees
 from ticktrim.graph.layers import (
     COMPARISONS,
     Activation,
@@ -36,6 +37,8 @@ from ticktrim.graph.layers import (
     SoftmaxPool,
     Span,
     Stack,
+    TimeMap,
+    Trees,
 )
 from ticktrim.graph.metadata import read_metadata, write_metadata
 from ticktrim.graph.network import INPUT, Network
@@ -138,6 +141,10 @@ def emit_layers(
                     value = _affine(out, layer, out.as_floats(x))
             case Select():
                 value = _select(out, layer, x)
+            case TimeMap():
+                value = products.time_map(out, layer, out.as_floats(x))
+            case Trees():
+                value = trees(out, layer, out.as_floats(x))
             case Rearrange():
                 value = _rearrange(out, layer, out.as_floats(x))
             case Activation():

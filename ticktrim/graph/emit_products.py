@@ -4,7 +4,7 @@ import numpy as np
 
 from ticktrim.graph import int8
 from ticktrim.graph.builder import CONTRIB, PLAIN, PLANES, ROWS, Builder, Tensor
-from ticktrim.graph.layers import Attention, Conv, Pool, Recurrent, Shape, Span
+from ticktrim.graph.layers import Attention, Conv, Pool, Recurrent, Shape, Span, TimeMap
 
 _SEQUENCE = ("s", "n", "wc")  # as ONNX's LSTM and GRU take it
 _CELL_OPERATORS = {"lstm": "LSTM", "gru": "GRU", "rnn": "RNN", "relu_rnn": "RNN"}
@@ -108,6 +108,11 @@ def attention(out: Builder, layer: Attention, *inputs: Tensor) -> Tensor:
     mixed = out.node("MatMul", out.node("Softmax", scores, axis=-1), value.name, name=layer.name)
     merged = out.arranged(Tensor(mixed, _BY_HEAD, value.shape._replace(steps=query.shape.steps)), ("ns", "wc"))
     return Tensor(merged.name, ROWS, layer.shape(*(x.shape for x in inputs)))
+
+
+def time_map(out: Builder, layer: TimeMap, x: Tensor) -> Tensor:
+    x = out.arranged(x, ("n", "s", "wc"))
+    return x._replace(name=out.node("MatMul", layer.weight.T.astype(np.float32), x.name))
 
 
 def _padded(out: Builder, layer: Conv, x: Tensor) -> Tensor:

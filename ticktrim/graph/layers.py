@@ -415,6 +415,25 @@ class Rearrange(BaseLayer):
         return replace(self, index=_without_channels(self.index[..., writes], reads))
 
 
+@dataclass(frozen=True, eq=False)
+class TimeMap(BaseLayer):
+    """y[t] = Σ over s of x[s] × weight[s, t]: one linear map over time for every channel, so that channels can go."""
+
+    weight: np.ndarray  # (input steps, output steps)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]._replace(steps=self.weight.shape[1])
+
+    def steps_read(self) -> StepsRead:
+        return AllSteps()
+
+    def channel_ties(self) -> ChannelTies:
+        return SameChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
+
+
 def _without_channels(index: np.ndarray, stays: np.ndarray) -> np.ndarray:
     """Positions in a flattened value, as they become once it has only the channels that are True in `stays`."""
     row, channel = np.divmod(index, len(stays))
@@ -510,6 +529,41 @@ class Attention(BaseLayer):
 
 
 @dataclass(frozen=True, eq=False)
+class Trees(BaseLayer):
+    """For each row of channels, the sum of the votes of the leaves that it reaches in some decision trees.
+
+    Nodes are numbered through all trees, one tree after another. A leaf's children are the leaf itself.
+    """
+
+    roots: np.ndarray  # (trees,)
+    features: np.ndarray  # (nodes,): the channel that each looks at
+    thresholds: np.ndarray  # (nodes,)
+    children: np.ndarray  # (nodes, 3): where to go if that is at most the threshold, above it, and missing
+    votes: np.ndarray  # (nodes, output channels)
+
+    def depths(self) -> np.ndarray:
+        """For each tree, the most splits on the way to a leaf."""
+        depths = np.zeros(len(self.roots), int)
+        nodes = self.roots
+        while len(splits := nodes[self.children[nodes, 0] != nodes]):
+            depths[np.searchsorted(self.roots, splits, side="right") - 1] += 1
+            nodes = np.unique(self.children[splits])
+        return depths
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]._replace(channels=self.votes.shape[1])
+
+    def steps_read(self) -> StepsRead:
+        return SameStep()
+
+    def channel_ties(self) -> ChannelTies:
+        return FixedChannels()
+
+    def with_channels(self, reads: np.ndarray, writes: np.ndarray) -> Self:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
 class Opaque(BaseLayer):
     """Operators that ticktrim runs but does not understand. Channels that touch it stay."""
 
@@ -534,7 +588,7 @@ class Opaque(BaseLayer):
 # A closed set, so that a `match` over layers can end in `assert_never`.
 Layer = (
     Conv | Pool | Affine | Activation | Softmax | Normalize | Combine | Cast | Concat | Select | Crop | Recurrent
-    | Attention | Rearrange | Choose | Fill | Lookup | SoftmaxPool | Stack | Opaque
+    | Attention | Rearrange | TimeMap | Trees | Choose | Fill | Lookup | SoftmaxPool | Stack | Opaque
 )  # fmt: skip
 
 

@@ -24,6 +24,7 @@ from ticktrim.graph.lowering import (
     recurrent,
     scalers,
     sliding,
+    trees,
 )
 from ticktrim.graph.lowering.element_map import OTHER_WINDOW, ElementMap, Unsupported
 from ticktrim.graph.lowering.fold import REWRITES, fold
@@ -51,6 +52,7 @@ RULES: dict[str, Rule] = {
     **scalers.RULES,
     **quantized.RULES,
     **recurrent.RULES,
+    **trees.RULES,
 }
 
 # Operators whose results' shapes depend on the numbers in their inputs, with the first such input's position.

@@ -22,6 +22,7 @@ _ROUNDS = 3
 _MIN_CALLS = 4  # in a round, however slow the model
 _WARM_UP_CALLS = 3
 _MAX_ROWS = 4096
+_MADE_UP_TICKS = 256
 _SPEEDUP_REPEATS = 15
 _WORK_REPEATS = 3
 _MIN_WAITING = 0.05  # even at a low rate, this fraction of ticks is taken to arrive during catch-up
@@ -41,6 +42,23 @@ def time_back_to_back(models: Sequence[Model], rows: np.ndarray, calls: Calls) -
         rounds_s = [[feed.time_round_s() for feed in feeds] for _ in range(_ROUNDS)]
     fastest_us = np.min(rounds_s, axis=0) * 1e6
     return [EngineTime(*times_us) for times_us in fastest_us.tolist()]
+
+
+class ModelTimes(NamedTuple):
+    """A model's median times for a stream's tick, and for a window call."""
+
+    answer_us: float
+    work_us: float
+    window_us: float
+
+
+def time_against_window(model: Model) -> ModelTimes:
+    """On made-up ticks. They lie between 0 and 1, where they have logarithms and pick an embedding's first row."""
+    signature = model.signature
+    rows = np.random.default_rng(0).uniform(size=(signature.window + _MADE_UP_TICKS, signature.features))
+    [streamed] = time_back_to_back([model], rows, "stream")
+    [windowed] = time_back_to_back([model], rows, "window")
+    return ModelTimes(streamed.answer_us, streamed.work_us, windowed.answer_us)
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,6 +54,7 @@ CASES = {
     "normalize": (L.Normalize("y", X, 0.1),),
     "concat": (OTHER, L.Concat("y", ("other", INPUT))),
     "rearrange": (L.Rearrange("y", X, np.arange(9 * 12).reshape(3, 3, 12).transpose(2, 0, 1)),),
+    "time map": (BOOK, L.TimeMap("y", ("book",), draw(9, 4))),
     "crop": (L.Crop("y", X, 1, 8, 3),),
     "lstm": recurrent("lstm"),
     "reverse lstm": recurrent("lstm", reverse=True),
@@ -88,7 +89,7 @@ def test_each_layer_computes_what_onnxruntime_does(name):
     np.testing.assert_allclose(found.detach(), expected, atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["affine", "across the book", "lstm", "gru", "gru, reset first"])
+@pytest.mark.parametrize("name", ["affine", "time map", "across the book", "lstm", "gru", "gru, reset first"])
 def test_trained_weights_return_to_the_network_and_leave_the_original_alone(name):
     network, windows = network_of(CASES[name]), {INPUT: draw(4, 9, 1, 12)}
     before = execute(network, windows, [network.output])[0]

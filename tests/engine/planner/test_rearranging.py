@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.engine.networks import Draft, assert_same_signals, model_of
+from tests.engine.networks import Draft, assert_same_signals, model_of, random_rows, stock_signals, streamed
+from tests.graph import zoo
+from ticktrim.engine.model import Model
 from ticktrim.graph import layers as L
 
 
@@ -21,6 +23,26 @@ def test_any_rearrangement_gives_the_windows_signals(seed, dtype):
     draft.add(L.Rearrange, draft.random.choice(positions(draft).ravel(), shape))
     draft.activation("tanh")
     assert_same_signals(draft.network())
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_maps_over_time_that_keep_their_channels(width):
+    draft = Draft(9, 6)
+    draft.add(L.Select, np.arange(6).reshape(width, -1))
+    draft.conv(19)
+    for steps in (20, 4, 1):
+        draft.add(L.TimeMap, draft.numbers(draft.shape.steps, steps, scale=0.3))
+        draft.activation("tanh")
+    assert_same_signals(draft.network())
+
+
+@pytest.mark.parametrize("name", ["mixer", "group_norm", "steps_last", "bilinear", "inverted", "patches", "revin"])
+def test_exported_models_that_mix_time_run_wholly_in_the_kernels(name):
+    onnx = zoo.model(name, dynamo=name in ("bilinear", "mixer"), batch=1)
+    model = Model(onnx, name, check=False)
+    assert model.streaming.fallback is None and not model.streaming.windowed
+    rows = random_rows(model, 40)
+    np.testing.assert_allclose(streamed(model.stream(), rows), stock_signals(onnx, model.signature, rows), 1e-5, 1e-5)
 
 
 def test_patches_of_time_are_computed_once_and_not_for_each_window():

@@ -29,6 +29,8 @@ def trained_fields(layer: L.Layer) -> tuple[str, ...]:
     match layer:
         case L.Conv():
             return ("weight", "bias")
+        case L.TimeMap():
+            return ("weight",)
         case L.Affine():
             return ("scale", "shift")
         case L.Recurrent():
@@ -40,7 +42,7 @@ def trained_fields(layer: L.Layer) -> tuple[str, ...]:
             return ()
         case L.Pool() | L.Activation() | L.Softmax() | L.Normalize() | L.Combine() | L.Attention():
             return ()
-        case L.Concat() | L.Select() | L.Rearrange() | L.Crop() | L.Cast() | L.Opaque():
+        case L.Concat() | L.Select() | L.Rearrange() | L.Crop() | L.Cast() | L.Trees() | L.Opaque():
             return ()
         case _:
             assert_never(layer)
@@ -250,6 +252,8 @@ def _forward(layer: L.Layer, w: Weights, *inputs: Tensor) -> Tensor:
             return torch.cat(inputs, dim=-1)
         case L.Select():
             return x.flatten(2).index_select(2, w["index"].flatten()).unflatten(2, layer.index.shape)
+        case L.TimeMap():
+            return torch.einsum("nswc,st->ntwc", x, w["weight"])
         case L.Rearrange():
             return x.flatten(1).index_select(1, w["index"].flatten()).unflatten(1, layer.index.shape)
         case L.Crop():
@@ -258,7 +262,7 @@ def _forward(layer: L.Layer, w: Weights, *inputs: Tensor) -> Tensor:
             return _recurrent(layer, w, x)
         case L.Attention():
             return _attention(layer, w, *inputs)
-        case L.Cast() | L.Opaque():
+        case L.Cast() | L.Trees() | L.Opaque():
             raise TypeError(f"{layer.name} has no torch function: it and the layers before it must stay frozen")
         case _:
             assert_never(layer)

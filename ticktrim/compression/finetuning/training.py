@@ -12,7 +12,7 @@ from ticktrim.compression.finetuning.torch_backend import TorchLayers, Weights, 
 from ticktrim.compression.samples import Sample
 from ticktrim.fidelity import signal_variance
 from ticktrim.graph.execute import execute
-from ticktrim.graph.layers import Cast, Conv, Layer, Lookup, Opaque
+from ticktrim.graph.layers import Cast, Conv, Layer, Lookup, Opaque, Trees
 from ticktrim.graph.network import INPUT, Network
 
 BATCH_WINDOWS = 128
@@ -112,10 +112,8 @@ def _is_checkpoint(step: int, steps: int) -> bool:
 
 
 def _trainable_layers(network: Network) -> tuple[Layer, ...]:
-    """The layers that gradients reach: none that feeds the feature step's cast or an opaque layer."""
-    barriers = (
-        layer.name for layer in network.layers if isinstance(layer, Cast | Opaque) or layer.name in network.doubles
-    )
+    """The layers that gradients reach: none that feeds the feature step's cast, trees or an opaque layer."""
+    barriers = network.doubles | {layer.name for layer in network.layers if isinstance(layer, Cast | Trees | Opaque)}
     frozen = {layer.name for layer in network.needed(barriers)}
     return network.needed([network.output], frozen)
 

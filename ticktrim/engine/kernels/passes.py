@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numba import types
 
-from ticktrim.engine.kernels import attention, choices, products, rows
+from ticktrim.engine.kernels import attention, choices, products, rows, trees
 from ticktrim.engine.kernels.records import int64_at, op_at, operand_at, program_at, series_at, state_at
 from ticktrim.engine.kernels.tables import OP, Kernel
 
@@ -68,6 +68,8 @@ def _run_op(program: int, scratch: int, op_address: int, row_count: int) -> None
         products.sparse_product(call)
     elif op.kernel == Kernel.PRODUCT or op.kernel == Kernel.SPARSE_PRODUCT:
         products.product(call)
+    elif op.kernel == Kernel.NARROW_PRODUCT:
+        products.narrow_product(call)
     elif op.kernel == Kernel.INT8_PRODUCT:
         products.int8_product(call)
     elif op.kernel == Kernel.ACCUMULATE:
@@ -88,6 +90,8 @@ def _run_op(program: int, scratch: int, op_address: int, row_count: int) -> None
         choices.choose(call)
     elif op.kernel == Kernel.LOOKUP:
         choices.lookup(call)
+    elif op.kernel == Kernel.TREES:
+        trees.walk(call)
     if op.epilogue_count:
         rows.epilogue(call)
 

@@ -6,6 +6,7 @@ cache. Every output adds its terms in the same order in a tile of any shape, so 
 rows were batched.
 """
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,7 @@ from llvmlite import ir
 from ticktrim.engine.kernels.call import Call, Row, op_kernel
 from ticktrim.engine.kernels.cpu import AVX512, INT8_TILE_ROWS, TILE_ROWS, TILE_SUMS, TILE_VECTORS, VNNI
 from ticktrim.engine.kernels.simd import FLOAT, FLOATS, HALF_FLOATS, INT, WORD, WORDS, Code, Value, Variable
-from ticktrim.engine.kernels.tables import LANES, NONZERO, QUANTIZED, VECTOR_BYTES, ceil_div, offset_of
+from ticktrim.engine.kernels.tables import LANES, NONZERO, QUANTIZED, VECTOR_BYTES, ceil_div, offset_of, whole_vectors
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,24 @@ def _multiply(code: Code, call: Call, panel: _Panel, tile: list[Row]) -> None:
                     total.set(x.times_plus(factor, total.get()))
     for row, row_sums in zip(tile, sums, strict=True):
         panel.store_sums(row, row_sums)
+
+
+@op_kernel
+def narrow_product(code: Code, call: Call) -> None:
+    """`product` with the inputs in the lanes, which so few outputs would not fill. Weights are transposed."""
+    size = call.inner * 4
+    pitch = whole_vectors(size)
+    for row in call.each_row():
+        for channel in code.range(call.channels):
+            total = Variable(code.value(FLOATS, 0.0))
+            for segment in call.each_segment():
+                source = row.segment(segment)
+                weights = call.weights + (call.weight_block(segment) * call.channels + channel) * pitch
+                for at in code.range(size, VECTOR_BYTES):
+                    x = code.lanes_before(FLOATS, size - at).where(code.load(FLOATS, source, at), 0.0)
+                    total.set(x.times_plus(code.load(FLOATS, weights, at), total.get()))
+            result = code.load(FLOAT, row.first(), channel * 4) + total.get().across(operator.add).first()
+            code.store(result, row.output(), channel * 4)
 
 
 @op_kernel

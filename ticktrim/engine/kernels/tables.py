@@ -73,6 +73,8 @@ class Kernel(IntEnum):
     ATTEND = 9  # attention, for a block of queries
     CHOOSE = 10  # one segment or the other, channel by channel, as first says
     LOOKUP = 11  # the row of the weights that first names
+    TREES = 12  # the votes of the leaves that first leads to
+    NARROW_PRODUCT = 13  # a product with only a few outputs
 
 
 # An op's `variant` is a position in its kernel's list.
@@ -163,6 +165,10 @@ GRID = _record("f4", "scale", "zero")
 ATTENTION = np.dtype(
     [("heads", "i4"), ("queries", "i4"), ("keys", "i4"), ("key_size", "i4"), ("mask_stride", "i4"), ("scale", "f4")]
 )
+# `feature` is an offset in the row. `children`, `votes` and `roots` count from the op's weights.
+TREE_NODE = np.dtype([("threshold", "f4"), ("feature", "i4"), ("children", "i4", 3), ("votes", "i4")])
+TREES_AT_ONCE = 8
+TREE_GROUP = np.dtype([("depth", "i4"), ("roots", "i4", TREES_AT_ONCE)])
 NONZERO = np.dtype([("value", "f4"), ("weight_row", "u4")])
 # The start of a quantized row. Its bytes follow, and stand for (byte − zero) × scale.
 QUANTIZED = np.dtype([("scale", "f4"), ("zero", "i4")])

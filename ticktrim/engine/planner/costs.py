@@ -1,11 +1,11 @@
-"""Rough estimates of the step's time. They size the slices of catch-up, and never change a signal."""
+"""Rough estimates of the step's time. They size the slices of catch-up, and weigh the step against onnxruntime."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from ticktrim.engine.kernels.cpu import CACHE_BYTES, FETCHED_BYTES_PER_NS, PRODUCTS_PER_NS, TILE_ROWS
-from ticktrim.engine.kernels.tables import Kernel, ceil_div
+from ticktrim.engine.kernels.tables import LANES, Kernel, Slot, ceil_div
 from ticktrim.engine.planner.placement import Batch
 
 _SERIES_NS = 10  # to find a series' rows and call its kernel
@@ -15,6 +15,34 @@ _FULL_RATE_ROWS = 4  # a product of fewer rows waits for its weights to arrive,
 _FEW_ROWS_SLOWDOWN = 4  # and is this many times slower
 _INT8_SPEEDUP = 3
 _MOST_PREFETCH_SHARE = 0.05  # of a tick's whole work
+
+# An answer's estimate helps to choose the engine, so its rates are the same on every machine.
+_ADDRESS_NS = 2.5
+_ANSWER_PRODUCTS_PER_NS = 40
+_LONE_ROW_PRODUCTS_PER_NS = 16
+_EPILOGUE_VECTOR_NS = 3
+_VECTOR_NS = {Kernel.GATHER: 8, Kernel.CELL: 20}  # for each vector of each segment; the other kernels take about 1
+
+
+def answer_ns(batches: Sequence[Batch], layer_count: int) -> list[float]:
+    """For each layer, the time that an answer waits for it. Joining the results counts for the last."""
+    times = [0.0] * layer_count
+    for op, taps, batch_series in batches:
+        waiting = [series for series in batch_series if series.slack == 0]
+        rows = len(waiting) * op.positions
+        segments = len(taps) * op.segments_per_tap
+        vectors = ceil_div(op.channels, LANES)
+        row_ns = (Slot.SEGMENTS + segments) * _ADDRESS_NS + len(op.epilogue) * vectors * _EPILOGUE_VECTOR_NS
+        products = float(sum(series.products for series in waiting))
+        if op.kernel != Kernel.NARROW_PRODUCT:
+            products *= vectors * LANES / op.channels  # the padding is multiplied too
+        if not products:
+            row_ns += max(segments, 1) * vectors * _VECTOR_NS.get(op.kernel, 1)
+        is_lone = rows == 1 and op.weights is not None
+        products_ns = products / (_LONE_ROW_PRODUCTS_PER_NS if is_lone else _ANSWER_PRODUCTS_PER_NS)
+        if times:
+            times[min(op.layer, layer_count - 1)] += rows * row_ns + products_ns
+    return times
 
 
 def cumulative_ns(batches: Sequence[Batch], levels: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from ticktrim.engine.planner.arena import Arena
 from ticktrim.engine.planner.placement import Batch, in_batches, last_read, ring_depths
 from ticktrim.engine.planner.rules import Derivation
 from ticktrim.engine.planner.series import Column, Op, Series
-from ticktrim.engine.program import ArrayPlace, Program, huge_page_zeros
+from ticktrim.engine.program import AnswerWork, ArrayPlace, Program, huge_page_zeros
 from ticktrim.graph.network import Network
 
 MAX_STATE_BYTES = 2**25
@@ -87,7 +87,12 @@ def make_program(network: Network, wanted: Sequence[str]) -> Program:
         if series is not signal
     }
     answer_products = sum(series.products for series in derived.series if series.slack == 0)
-    return Program(signature, memory, answer_products, prefix_values)
+    answer_ns = costs.answer_ns(batches, len(derived.layers))
+    answer_work = {
+        layer.name: AnswerWork(derived.waiting_steps(layer.name), ns)
+        for layer, ns in zip(derived.layers, answer_ns, strict=False)
+    }
+    return Program(signature, memory, answer_products, answer_work, prefix_values)
 
 
 class _Place(NamedTuple):

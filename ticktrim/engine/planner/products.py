@@ -7,6 +7,7 @@ import numpy as np
 from ticktrim.engine.kernels.tables import (
     ACCUMULATIONS,
     GRID,
+    LANES,
     QUANTIZATIONS,
     QUANTIZED,
     Kernel,
@@ -17,6 +18,7 @@ from ticktrim.engine.planner.weights import in_groups, in_panels
 from ticktrim.graph import int8
 from ticktrim.graph.layers import Conv, Shape, Span
 
+_NARROW_OUTPUTS = 4  # up to here, a product with a vector or more of inputs is quicker with those in the lanes
 SPARSE_CHANNELS = 64  # below this, finding the zeros costs more than their products
 
 
@@ -33,6 +35,21 @@ def slide(known: SeriesSet, op: Op, first: Column, x: list[Column], time: Span) 
         taps = tuple([tap for tap, step in enumerate(steps) if step >= 0])
         columns.append(known.column(op, [first, *[x[steps[tap]] for tap in taps]], taps))
     return columns
+
+
+def in_one(first: Conv, second: Conv) -> Conv | None:
+    """Two per-tick dense layers in a row as one, if that takes fewer multiplications."""
+    for layer in (first, second):
+        if layer.depthwise or layer.int8 or (layer.time, layer.across) != (Span(), Span()):
+            return None
+    if first.weight.shape[2] * len(second.bias) >= first.weight.size + second.weight.size:
+        return None
+    if not first.weight.all():  # zeros mark a map made by hand, such as exact differences of large prices
+        return None
+    matrix = second.weight[0, 0].astype(np.float64)
+    weight = (first.weight @ matrix).astype(second.weight.dtype)
+    bias = (first.bias @ matrix + second.bias).astype(second.bias.dtype)
+    return replace(second, inputs=first.inputs, weight=weight, bias=bias)
 
 
 def conv(known: SeriesSet, op: Op, layer: Conv, x: list[Column], shape: Shape, is_sparse: bool) -> list[Column]:
@@ -57,6 +74,10 @@ def conv(known: SeriesSet, op: Op, layer: Conv, x: list[Column], shape: Shape, i
         op.variant = ACCUMULATIONS.index("weighted" if layer.depthwise else "matrix")
         op.inner = weight.shape[1]
         op.weights = padded((weight if scales is None else weight * scales).astype(dtype))
+    elif scales is None and op.channels <= _NARROW_OUTPUTS and weight.shape[1] >= LANES:
+        op.kernel = Kernel.NARROW_PRODUCT
+        op.inner = weight.shape[1]
+        op.weights = padded(weight.swapaxes(1, 2).astype(np.float32))
     else:
         _make_product(op, weight, scales)
         if layer.int8:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ticktrim.engine.kernels.tables import Kernel, whole_vectors
+from ticktrim.engine.kernels.tables import ACCUMULATIONS, Kernel, whole_vectors
 from ticktrim.engine.planner import products
 from ticktrim.engine.planner.series import Column, Op, SeriesSet, constant
-from ticktrim.graph.layers import Conv, Shape, Span
+from ticktrim.graph.layers import Conv, Shape, Span, TimeMap
 
 
 class Rearranged(NamedTuple):
@@ -66,8 +66,27 @@ def old_and_new(known: SeriesSet, product: Op, layer: Conv, source: Rearranged) 
         picked = index[..., channels]
         part = replace(layer, weight=layer.weight[:, :, channels], bias=bias)
         columns = rearrange(known, _gather_like(product, picked.shape[2]), Rearranged(x, shape, picked))
-        parts.append(products.conv(known, replace(product, epilogue=[]), part, columns, Shape(*picked.shape), False))
+        op = replace(product, epilogue=[])
+        parts.append(products.conv(known, op, part, columns, Shape(*picked.shape), is_sparse=False))
     return parts
+
+
+def time_map(known: SeriesSet, gather: Op, layer: TimeMap, x: list[Column]) -> list[Column]:
+    """A product with the steps as its channels, between two transpositions. `gather` writes the second."""
+    steps, outputs = layer.weight.shape
+    shape = Shape(steps, gather.positions, gather.channels)
+    rows = shape.width * shape.channels
+    by_channel = Rearranged(x, shape, np.arange(steps * rows).reshape(steps, rows).T[None])
+    dense = Conv(layer.name, layer.inputs, layer.weight[None, None], np.zeros(outputs, np.float32))
+    product = Op(Kernel.ACCUMULATE, gather.layer, rows, outputs, whole_vectors(4 * outputs))
+    if parts := old_and_new(known, product, dense, by_channel):
+        [old], [new] = parts
+        mapped = [known.column(replace(product, variant=ACCUMULATIONS.index("add")), [old, new], taps=(0,))]
+    else:
+        columns = rearrange(known, _gather_like(product, steps), by_channel)
+        mapped = products.conv(known, product, dense, columns, Shape(1, rows, steps), is_sparse=False)
+    by_step = np.arange(rows * outputs).reshape(shape.width, shape.channels, outputs).transpose(2, 0, 1)
+    return rearrange(known, gather, Rearranged(mapped, Shape(1, rows, outputs), by_step))
 
 
 def _gather_like(op: Op, channels: int) -> Op:

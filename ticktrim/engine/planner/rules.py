@@ -8,9 +8,9 @@ from typing import Any, assert_never
 import numpy as np
 
 from ticktrim.engine.kernels.tables import ACCUMULATIONS, Kernel, whole_vectors
-from ticktrim.engine.planner import products, recurrent
+from ticktrim.engine.planner import products, recurrent, trees
 from ticktrim.engine.planner.attention import Operands, attention, staged
-from ticktrim.engine.planner.rearranging import Rearranged, old_and_new, rearrange
+from ticktrim.engine.planner.rearranging import Rearranged, old_and_new, rearrange, time_map
 from ticktrim.engine.planner.series import Column, Op, Series, SeriesSet, constant, padded
 from ticktrim.graph.carried import with_burn_in
 from ticktrim.graph.layers import (
@@ -36,6 +36,8 @@ from ticktrim.graph.layers import (
     Softmax,
     SoftmaxPool,
     Stack,
+    TimeMap,
+    Trees,
 )
 from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.trim import steps_needed
@@ -52,6 +54,7 @@ class Derivation:
         if network.signature.carried:  # each value has one column, that of the newest tick
             network = with_burn_in(network, 1)
         layers = network.needed(wanted)
+        self.layers = layers
         self._network = network
         self._known = SeriesSet()
         self._reader_counts = Counter([*wanted, *(name for layer in layers for name in layer.inputs)])
@@ -77,6 +80,10 @@ class Derivation:
     def dtype(self, name: str) -> np.dtype:
         return np.dtype(np.float64 if name in self._network.doubles else np.float32)
 
+    def waiting_steps(self, name: str) -> int:
+        """How many of the value's steps depend on the newest tick."""
+        return sum(lag == 0 and series.constant is None for series, lag in self._columns[name])
+
     def _layer(self, layer: Layer) -> list[Column]:
         """The layer's columns, oldest first."""
         source = layer.inputs[0]
@@ -86,6 +93,8 @@ class Derivation:
                 if source in self._after_relu:
                     self._after_relu.add(layer.name)
                 return [x[step] for step in layer.steps_read().steps]
+            case Conv() if merged := self._with_layer_before(layer):
+                return self._layer(merged)
             case Conv() if parts := self._over_time(layer):
                 return self._accumulate(layer.name, "add", *parts)
             case Conv():
@@ -136,6 +145,10 @@ class Derivation:
                 operands = Operands(queries, keys, values, self._network.shapes[source].channels)
                 gather = self._new_gather(layer.name)
                 return attention(self._known, gather, layer, operands, self._steps_needed[layer.name])
+            case TimeMap():
+                return time_map(self._known, self._new_gather(layer.name), layer, x)
+            case Trees():
+                return self._step_by_step(trees.complete(self._new_op(layer.name, Kernel.TREES), layer), x)
             case Rearrange():
                 return rearrange(self._known, self._new_gather(layer.name), self._rearranged(layer))
             case Opaque():
@@ -169,6 +182,13 @@ class Derivation:
         excess = self._accumulate(source, "sub", x, clipped)
         rounded = product(replace(layer, int8=Int8(), bias=np.zeros_like(layer.bias)), clipped, is_sparse=False)
         return self._accumulate(layer.name, "add", rounded, product(in_float, excess, is_sparse=True))
+
+    def _with_layer_before(self, layer: Conv) -> Conv | None:
+        """The layer and the dense one that only it reads, as one. The earlier one's series then go unread."""
+        before = self._network.by_name.get(layer.inputs[0])
+        if not isinstance(before, Conv) or self._reader_counts[before.name] > 1:
+            return None
+        return products.in_one(before, layer)
 
     def _rearranged(self, layer: Rearrange) -> Rearranged:
         return Rearranged(self._columns[layer.inputs[0]], self._network.shapes[layer.inputs[0]], layer.index)

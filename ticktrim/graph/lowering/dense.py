@@ -10,6 +10,7 @@ from ticktrim.graph.layers import Conv, Int8, Span
 from ticktrim.graph.lowering import elementwise
 from ticktrim.graph.lowering.element_map import OTHER_WINDOW, Unsupported
 from ticktrim.graph.lowering.node_context import NodeContext
+from ticktrim.graph.lowering.time_map import as_time_map
 
 
 class _Kernel(NamedTuple):
@@ -55,6 +56,8 @@ def product(
     elements = context.elements
     outputs = weight.shape[1]
     bias = np.zeros(outputs, weight.dtype) if bias is None else bias
+    if int8 is None and (mapped := as_time_map(elements, rows, weight)) is not None:
+        return elementwise.affine(context, mapped, shift=bias)
     own = np.flatnonzero(rows[:, 0] != OTHER_WINDOW)
     kept = rows[own]
     with suppress(Unsupported):

@@ -11,6 +11,10 @@ _KNOWN_OPSET = 22  # the rules were written against ONNX's own operators up to h
 
 _FUSED_ACTIVATION = "activation activation_alpha activation_beta activation_gamma"
 _CONV = "auto_pad dilations group kernel_shape pads strides"
+_TREES = (
+    "base_values nodes_falsenodeids nodes_featureids nodes_hitrates nodes_missing_value_tracks_true nodes_modes "
+    "nodes_nodeids nodes_treeids nodes_truenodeids nodes_values post_transform"
+)
 
 # By domain, the operators that are newer or from elsewhere, with the attributes that their rules account for.
 _OTHERS = {
@@ -25,6 +29,10 @@ _OTHERS = {
         "Imputer": "imputed_value_floats replaced_value_float",
         "LinearRegressor": "coefficients intercepts post_transform targets",
         "Scaler": "offset scale",
+        "TreeEnsembleClassifier": f"{_TREES} class_ids class_nodeids class_treeids class_weights "
+        "classlabels_int64s classlabels_strings",
+        "TreeEnsembleRegressor": f"{_TREES} aggregate_function n_targets target_ids target_nodeids target_treeids "
+        "target_weights",
     },
     "com.microsoft": {
         "BiasGelu": "",

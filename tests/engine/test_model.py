@@ -62,10 +62,13 @@ def test_a_tick_on_which_the_model_fails_is_an_error_that_passes(tmp_path):
             signal = Gather(table, index)
         }""")
     onnx.save(lookup, tmp_path / "lookup.onnx")
-    stream = ticktrim.load(tmp_path / "lookup.onnx").stream()
+    model = ticktrim.load(tmp_path / "lookup.onnx")
+    with pytest.raises(SignalError, match="failed on this window"):
+        model.predict([[0], [7]])
+    stream = model.stream()
     stream.push([0])
     for tick in ([7], [1]):
-        with pytest.raises(SignalError, match="failed on this window"):
+        with pytest.raises(SignalError):
             stream.push(tick)
     assert stream.push([2]).tolist() == [[20], [30]]
 

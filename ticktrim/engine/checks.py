@@ -12,7 +12,10 @@ from ticktrim.errors import InputError, TicktrimError
 class SignalError(TicktrimError):
     """The model overflowed or failed on finite input. Unlike a refused tick, this one has entered the window."""
 
-    def __init__(self, message: str = "the model's signal is not finite: look for an extreme value in the window"):
+    def __init__(
+        self,
+        message: str = "the model's signal is not finite: look for an extreme value or an unknown id in the window",
+    ):
         super().__init__(message)
 
 

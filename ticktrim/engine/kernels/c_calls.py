@@ -52,7 +52,7 @@ _MESSAGES = {
     Status.ANSWERED: "success",
     Status.WARMING_UP: "the window is not full yet",
     Status.REFUSED: "a tick is not finite, and nothing was changed",
-    Status.OVERFLOWED: "the model's signal is not finite: look for an extreme value in the window",
+    Status.OVERFLOWED: "the model's signal is not finite: look for an extreme value or an unknown id in the window",
     OpenError.CANNOT_READ: "the file cannot be read",
     OpenError.NOT_A_PROGRAM: "the file is not a program: give the model.program that `ticktrim export` wrote",
     OpenError.DAMAGED: "the program is damaged or cut short: copy it again",

@@ -154,6 +154,8 @@ def _model_text(facts: Facts) -> list[str]:
         ("columns", abridged(meaning["inputs"]) or "not named, so data is matched by width alone"),
         ("output", f"{facts['output_name']}: {', '.join(meaning['outputs']) or shape}"),
     ]
+    if facts["carried"]:
+        lines.append(("carries", f"its recurrent state from tick to tick, with a burn-in of {facts['window']} ticks"))
     if meaning["break_s"]:
         lines.append(("breaks", f"a pause over {meaning['break_s']:g} s restarts the window"))
     if meaning["threshold"] is not None:

@@ -69,6 +69,7 @@ def cpu_named(name: str) -> Cpu:
 CPU = cpu_named(os.environ.get(CPU_VARIABLE) or "native")
 CPU_NUMBER = [*CPUS, CPU.name].index(CPU.name)  # as a program's file holds it
 X86 = CPU.architecture == "x86_64"
+AVX2 = "avx2" in CPU.features
 AVX512 = "avx512f" in CPU.features
 VNNI = "avx512vnni" in CPU.features
 

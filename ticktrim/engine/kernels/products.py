@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from llvmlite import ir
 
 from ticktrim.engine.kernels.call import Call, Row, op_kernel
-from ticktrim.engine.kernels.cpu import AVX512, INT8_TILE_ROWS, TILE_ROWS, TILE_SUMS, TILE_VECTORS, VNNI
+from ticktrim.engine.kernels.cpu import AVX2, AVX512, INT8_TILE_ROWS, TILE_ROWS, TILE_SUMS, TILE_VECTORS, VNNI
 from ticktrim.engine.kernels.simd import FLOAT, FLOATS, HALF_FLOATS, INT, WORD, WORDS, Code, Value, Variable
 from ticktrim.engine.kernels.tables import LANES, NONZERO, QUANTIZED, VECTOR_BYTES, ceil_div, offset_of, whole_vectors
 
@@ -186,6 +186,8 @@ def _add_byte_products(total: Value, unsigned: Value, signed: Value) -> Value:
     """Adds to each 32-bit lane the four products of its unsigned and its signed bytes, exactly."""
     if VNNI:
         return total.code.call("llvm.x86.avx512.vpdpbusd.512", WORDS, total, unsigned, signed)
+    if AVX2:
+        return total + _sums_of_byte_products(unsigned, signed)
     count = 2 * LANES
     x = unsigned.convert("bitcast", ir.VectorType(ir.IntType(16), count))
     w = signed.convert("bitcast", x.type)
@@ -193,10 +195,24 @@ def _add_byte_products(total: Value, unsigned: Value, signed: Value) -> Value:
     high_bytes = (x >> 8 & 255, w >> 8)
     wide = ir.VectorType(WORD, count)
     for left, right in (low_bytes, high_bytes):
-        # On x86, LLVM makes one vpmaddwd of this multiplication and the sum of neighbours.
+        # On x86, LLVM makes one pmaddwd of this multiplication and the sum of neighbours.
         products = left.convert("sext", wide) * right.convert("sext", wide)
         total = total + (products.shuffle(range(0, count, 2)) + products.shuffle(range(1, count, 2)))
     return total
+
+
+def _sums_of_byte_products(unsigned: Value, signed: Value) -> Value:
+    """By AVX2's own instructions. The first adds pairs in 16 bits, which `int8.WEIGHT_LIMIT` keeps from saturating."""
+    code = unsigned.code
+    half = LANES // 2
+    as_bytes = ir.VectorType(ir.IntType(8), 4 * half)
+    as_pairs = ir.VectorType(ir.IntType(16), 2 * half)
+    halves = []
+    for start in (0, half):
+        x, w = (each.shuffle(range(start, start + half)).convert("bitcast", as_bytes) for each in (unsigned, signed))
+        pairs = code.call("llvm.x86.avx2.pmadd.ub.sw", as_pairs, x, w)
+        halves.append(code.call("llvm.x86.avx2.pmadd.wd", ir.VectorType(WORD, half), pairs, pairs.like(1)).ir)
+    return Value(code, code.builder.shuffle_vector(*halves, WORDS(list(range(LANES)))))
 
 
 @op_kernel

@@ -88,6 +88,8 @@ def score_rate(model: Model, rows: np.ndarray) -> float:
 
 
 def row(model: Model, seconds: float) -> list[str]:
+    if model.signature.carried:
+        raise InputError(f"{model.name} carries state, so onnxruntime cannot batch its ticks: see benchmarks.carried")
     window = model.signature.window
     rows = random_rows(model, 200)
     if not agrees(model.score(rows[-window:])[-1], model.predict(rows[-window:]), int8=False):

@@ -107,7 +107,9 @@ def test_the_old_decisions_are_shown_and_nothing_is_lost(released):
         return [(entry["action"], entry["version"], entry["reason"]) for entry in entries]
 
     old = decisions(map(json.loads, log.splitlines()))
-    *earlier, _restart = decisions(control["decisions"])
+    shown = decisions(control["decisions"])
+    restart = max(index for index, (action, *_) in enumerate(shown) if action == "start")
+    earlier = shown[:restart]
     assert earlier
     assert earlier == old[-len(earlier) :]
     assert control["pinned"]

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,9 @@ from ticktrim.cli.model_options import takes_model_options
 from ticktrim.errors import InputError
 from ticktrim.graph.options import ModelOptions
 from ticktrim.units import aligned, format_us
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Facts = dict[str, Any]
 _MODEL_SUFFIXES = (".onnx", ".pt", ".pt2", ".pth", ".h5", ".keras")  # read_model says how to convert the others to ONNX
@@ -41,7 +44,7 @@ def inspect(
 
         bundle = read_bundle(path)
         model_options.check_stored(bundle.manifest.signature)
-        model = _model_facts(bundle.files[MODEL], bundle.name)
+        model = _model_facts(bundle.files[MODEL], bundle.name, bundle.calibration)
         facts = {"kind": "bundle", **asdict(bundle.manifest), "model": model}
         sections = [_bundle_text(facts), bundle_ladder_table(bundle.manifest), *_model_text(model)]
     elif is_model:
@@ -57,13 +60,13 @@ def inspect(
     print(json.dumps(facts, indent=2) if as_json else "\n\n".join(sections))
 
 
-def _model_facts(content: bytes, name: str) -> Facts:
+def _model_facts(content: bytes, name: str, calibration: "np.ndarray | None" = None) -> Facts:
     from ticktrim.engine.model import Model
     from ticktrim.graph.describe import describe
     from ticktrim.graph.lower import lower
     from ticktrim.measure.engine import time_against_window
 
-    network = lower(content)
+    network = lower(content, calibration)
     model = Model(content, name, network)
     return {
         "kind": "model",
@@ -156,6 +159,8 @@ def _model_text(facts: Facts) -> list[str]:
     ]
     if facts["carried"]:
         lines.append(("carries", f"its recurrent state from tick to tick, with a burn-in of {facts['window']} ticks"))
+    if facts["missing"]:
+        lines.append(("NaN", "in a tick means a missing value"))
     if meaning["break_s"]:
         lines.append(("breaks", f"a pause over {meaning['break_s']:g} s restarts the window"))
     if meaning["threshold"] is not None:

@@ -39,7 +39,7 @@ def subject_of(path: Path) -> Subject:
 
 
 def check_signals(subject: Subject) -> None:
-    """Ends the run unless a stream's signals are those of onnxruntime on the file as it was given."""
+    """Ends the run unless a stream's signals are those of onnxruntime on the whole window."""
     model = subject.model
     window = model.signature.window
     stream = model.stream()

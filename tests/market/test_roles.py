@@ -67,6 +67,7 @@ def load(tmp_path):
         ("合约代码,更新时间,买价一,买量一,卖价一,卖量一", "xx2405,2024-03-04 10:00:{s},{b},{B},{a},{A}"),
         ("date,time,bid,ask,bid_size,ask_size", "20240304,1000{s},{b},{a},{B},{A}"),
         ("date,time,bid,ask,bid_size,ask_size", "45355,1000{s}000,{b},{a},{B},{A}"),
+        ("ms_of_day,bid_size,bid,ask_size,ask,date", "360{s}000,{B},{b},{A},{a},20240304"),
         ("time,bid,ask,bid_size,ask_size", "202403041000{s}000,{b},{a},{B},{A}"),
         ("", '{{"time": {ms}, "bid": "{b}", "ask": {a}, "bid_qty": {B}, "ask_qty": {A}}}'),
     ],
@@ -82,6 +83,7 @@ def test_tops_of_book(load, header, template):
     ("header", "template"),
     [
         ("timestamp,bid,ask", "{ms},{b},{a}"),
+        ("timestamp,bid,ask,last,volume", "{ms},{b},{a},{b},{B}"),
         ("<DATE>\t<TIME>\t<BID>\t<ASK>\t<LAST>\t<VOLUME>\t<FLAGS>", "2024.03.04\t10:00:{s}.000\t{b}\t{a}\t\t\t6"),
         ("", "20240304 1000{s}000,{b},{a},0"),
     ],
@@ -147,6 +149,29 @@ def test_excel_days_are_read_rightly_or_refused(load):
 def test_a_running_volume_is_no_clock(load, start):
     ticks = load({"cum_volume": start + 9000 * N, **noise("spread", "imbalance")})
     assert (ticks.times_ns, ticks.names, ticks.roles["cum_volume"]) == (None, ("spread", "imbalance"), "index")
+
+
+def test_an_uneven_total_as_large_as_an_epoch_is_asked_about(load):
+    columns = {"turnover": 1_200_000_000 + (9 * BID_SIZE).cumsum(), **noise("a")}
+    with pytest.raises(InputError, match="turnover=time or turnover=feature"):
+        load(columns)
+    assert load(columns, columns={"turnover": "feature"}).names == ("turnover", "a")
+    np.testing.assert_array_equal(load({"Zeit": SECONDS_NS // 10**9, **noise("a")}).times_ns, SECONDS_NS)
+
+
+def test_books_that_follow_each_other_without_a_clock_are_split_where_the_price_jumps(load):
+    prices = {"bid": BID + 90 * (N // 20), "ask": ASK + 90 * (N // 20)}
+    assert load({"permno": 10_001 + N // 20, **QUOTES, **prices}).runs == (("10001", 0, 20), ("10002", 20, 40))
+
+
+def test_text_that_cuts_a_table_without_a_clock_into_blocks_is_asked_about(load):
+    with pytest.raises(InputError, match="coin=symbol or coin=ignore"):
+        load({"coin": np.take(["BTC", "ETH"], N // 20), **noise("a", "b")})
+    assert len(load({"side": np.take(["buy", "sell"], BID_SIZE % 2), **noise("a", "b")}).runs) == 1
+
+
+def test_a_spread_of_one_or_two_ticks_is_no_label(load):
+    assert load({"spread": 1 + N % 2, **noise("a")}).names == ("spread", "a")
 
 
 def test_features_with_the_names_of_times_and_labels_stay(load):

@@ -84,7 +84,9 @@ def _named_book(table: Table, roles: ColumnRoles) -> list[int]:
     levels = range(top, min(max(level for level, _ in found), top + len(found)) + 1)
     wanted = [(level, place) for level in levels for place in range(len(FIELDS))]
     others = [at for at in roles.undecided if at not in cells and np.isfinite(table.numbers.get(at, np.nan)).any()]
-    if all(place % 2 == 0 for _, place in found) and len(others) < len(found) and not roles.having("label"):
+    quotes = table.numbers.get(min(found.values()), np.nan)
+    unpriced = [at for at in others if np.isclose(table.numbers[at], quotes, rtol=_NEAR_PRICE).mean() < _MOST]
+    if all(place % 2 == 0 for _, place in found) and len(unpriced) < len(found) and not roles.having("label"):
         found |= {(level, place + 1): at for (level, place), at in found.items()}  # too few columns to hide sizes
     missing = [f"{FIELDS[place]}_{level}" for level, place in wanted if (level, place) not in found]
     if not missing:

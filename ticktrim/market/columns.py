@@ -19,6 +19,7 @@ from ticktrim.market.table import Table
 from ticktrim.market.ticks import abridged
 
 _STATED_ROLES: dict[str, Role] = {"ignore": "unused", "run": "run", "date": "date", "label": "label", "target": "label"}
+_LABEL_SETS = ({0, 1}, {0, 1, 2}, {-1, 1}, {-1, 0, 1})
 _LEAST_ROWS = 30  # a pattern in fewer could be chance
 
 
@@ -81,6 +82,8 @@ def _take_clock(table: Table, roles: ColumnRoles, vendor: layouts.FileLayout | N
     if not clocks:
         unknown = {at: name for at, name in roles.undecided.items() if not layouts.book_cell(name)}
         clocks = times.likely_clocks(table, unknown)[:1]
+        if clocks and times.may_be_total(table, clocks[0]):
+            raise table.doubt(clocks[0], "is the clock or a running total", "time", "feature", "ignore")
     for clock in clocks[:1]:
         roles.time_unit = times.unit_in_name(roles.undecided[clock])
         roles.give("unused", clocks)
@@ -168,7 +171,7 @@ def refuse_doubtful_features(table: Table, roles: ColumnRoles) -> None:
         doubts |= {at: "not named as a feature, unlike others" for at in features if at not in declared}
     for at in [] if roles.having("label") else features[:1] + features[-1:]:
         classes = set(np.unique(table.numbers.get(at, [])))
-        if len(table.sample) >= _LEAST_ROWS and len(classes) > 1 and (classes <= {0, 1, 2} or classes <= {-1, 0, 1}):
+        if len(table.sample) >= _LEAST_ROWS and classes in _LABEL_SETS:
             doubts.setdefault(at, "holds classes, as a label would")
     if doubtful := sorted(set(doubts) - roles.stated):
         groups = groupby(doubtful, doubts.get)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from ticktrim.errors import InputError
 from ticktrim.market.book import mids
 from ticktrim.market.layouts import words
 from ticktrim.market.roles import ColumnRoles, Role
@@ -54,11 +53,7 @@ def find_keys(
         found: dict[int, Role] = dict.fromkeys(sure[:1], "symbol")
         found = found or _restarting(table, roles, keys, series, rows, times_ns)
         if not found and turns:
-            name = table.names[next(iter(turns))]
-            raise InputError(
-                f"{table.path}: in doubt whether {name} splits the rows into separate series: "
-                f"say --columns {name}=symbol or {name}=ignore"
-            )
+            raise table.doubt(next(iter(turns)), "splits the rows into separate series", "symbol", "ignore")
         if not found:
             return
         for at, role in found.items():
@@ -123,6 +118,11 @@ def _restarting(
     def changing_at(events: np.ndarray) -> list[int]:
         return [at for at in keys if changes_with(keys[at][order], events, within)] if (events & within).any() else []
 
+    def never_returns(at: int) -> bool:
+        """Whether each of its values fills one long stretch, as a run's does and an hour's does not."""
+        pairs = pl.DataFrame([series[order], keys[at][order]])
+        return pairs.n_unique() == pairs.to_struct().rle().len() <= len(order) / _LEAST_MOMENTS
+
     if times_ns is not None:
         for at in changing_at(np.diff(times_ns[order]) < -SECOND_NS):
             return {at: "run" if at in table.numbers and is_time_of_day(times_ns) else "symbol"}
@@ -131,15 +131,16 @@ def _restarting(
             for at in changing_at(np.diff(keys[counter][order]) < 0):
                 if "time" in words(table.names[at]):  # then the counter numbers the symbols at each time
                     return {counter: "symbol", at: "index"}
-                stretches = pl.DataFrame([series[order], keys[at][order]])
-                if stretches.n_unique() == stretches.to_struct().rle().len():  # unlike an hour, a run never returns
+                if never_returns(at):
                     return {at: "run", counter: "index"}
-    texts = [at for at in keys if at not in table.numbers]
-    if roles.is_book and texts:
+    if roles.is_book:
         mid = mids(rows)[order]
         for at in changing_at(np.abs(np.diff(mid)) > _JUMP * np.abs(mid[1:])):
-            if at in texts:
+            if at not in table.numbers or never_returns(at):
                 return {at: "symbol"}
+    for at in keys if times_ns is None else ():  # with no clock, nothing shows that the rows run on
+        if at not in table.numbers and (np.diff(keys[at][order]) != 0)[within].any() and never_returns(at):
+            raise table.doubt(at, "splits the rows into separate series", "symbol", "ignore")
     return {}
 
 

@@ -50,6 +50,10 @@ class Table:
     def title(self, column: int) -> str:
         return self.names[column] or f"column {column + 1}"
 
+    def doubt(self, column: int, question: str, *roles: str) -> InputError:
+        options = " or ".join(f"{self.names[column]}={role}" for role in roles)
+        return InputError(f"{self.path}: in doubt whether {self.title(column)} {question}: say --columns {options}")
+
     def bad_cell(self, row: int, column: int, problem: str) -> InputError:
         return InputError(f"{self.path}, {self.row_word} {row}, column {column + 1} ({self.names[column]}): {problem}")
 

@@ -8,7 +8,6 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from ticktrim.errors import InputError
 from ticktrim.market.layouts import SHORT_TIMES, TIME_WORDS, TIMES, words
 from ticktrim.market.table import ROW, Table
 
@@ -36,7 +35,12 @@ _REMEDY = "or say --columns NAME=ignore"
 
 
 def unit_in_name(name: str) -> str | None:
-    return next((word for word in words(name)[-1:] if word in _UNITS_NS), "s" if "seconds" in words(name) else None)
+    return next((word for word in words(name)[-1:] if word in _UNITS_NS), _elapsed_unit(name))
+
+
+def _elapsed_unit(name: str) -> str | None:
+    """The unit of a name such as seconds_in_bucket or ms_of_day."""
+    return next((word for word in words(name) if word in ("seconds", "millis", "ms")), None)
 
 
 def without_unit(name: str) -> str:
@@ -90,11 +94,21 @@ def likely_clocks(table: Table, names: Mapping[int, str]) -> list[int]:
             ranks[at] = 0 if is_called else 1
         elif rises and (is_called or not table.named) and values[0] > _LEAST_CLOCK:
             ranks[at] = 2
-        elif "seconds" in words(name):
+        elif _elapsed_unit(name):
             keys = (key for other, key in table.numbers.items() if other != at)
             if (steps >= 0).all() or (mostly_rises(table, at) and any(changes_with(key, steps < 0) for key in keys)):
                 ranks[at] = 2
     return sorted(ranks, key=ranks.__getitem__)
+
+
+def may_be_total(table: Table, at: int) -> bool:
+    """Whether numbers of an epoch's size could be a running total: they take long steps, and uneven ones."""
+    values = table.numbers.get(at, np.zeros(1))
+    unit = _epoch_unit(values[0], _GUESSED_EPOCH_S)
+    if not unit or not table.named or TIME_WORDS.intersection(words(table.names[at])):
+        return False
+    steps_s = np.diff(values) * _UNITS_NS[unit] / SECOND_NS
+    return bool(np.median(steps_s) > 2 and 2 * len(np.unique(steps_s.round())) > len(steps_s))
 
 
 def nanoseconds(table: Table, frame: pl.DataFrame, at: int, unit: str | None = None) -> np.ndarray | None:
@@ -177,11 +191,7 @@ def _unit(table: Table, at: int, values: np.ndarray) -> str | None:
         if _is_whole(values * _DAY_S * 1000) and not _is_whole(values * 1e5):
             return "excel"
         if np.ptp(values) < 60 and np.median(np.diff(values)) < 0.01:  # as seconds, a burst of under a minute
-            name = table.names[at]
-            raise InputError(
-                f"{table.path}: in doubt whether {name} counts seconds or Excel's days: "
-                f"say --columns {name}=time_s or {name}=time_excel"
-            )
+            raise table.doubt(at, "counts seconds or Excel's days", "time_s", "time_excel")
     return "s"
 
 

@@ -95,6 +95,7 @@ def test_ways_to_write_numbers(tmp_path, text, expected):
         ("a,label\n1.5,0\n2.5,1\n1.5,2\n0.5,oops\n", r"line 5, column 2 \(label\): 'oops'"),
         ("a,b,label\n1.5,2.5,0\n2.5,1\n1.5,0.5,\n", "line 3: only 2 of the table's 3 cells"),
         ("ask1,as1,bid1,bs1,ask2,as2,bid2,bs2\n6,1,5,1,7,1,4,1\n6,1,5,1", "line 3: only 4"),
+        ('bids,asks,n\n"[[1, 2]]","[[3, 4]]",1\n', r"line 2, column 2 \(asks\): .* is a list written as text"),
         ("a,b\n1,5%\n2,7%\n", r"line 2, column 2 \(b\): '5%'"),
         ("1.5,,2\n2.5,,3\n", "line 1, column 2 .*empty"),
         ('a,b\n1,2\n3,"4\n5,6\n7,8\n', "line 3: a quote is never closed"),
@@ -109,7 +110,7 @@ def test_faults_are_placed(tmp_path, text, message):
 
 
 def test_untidy_cells_far_into_a_file(tmp_path):
-    """Each quicker reading gives up in turn, and the next starts afresh, so no row is lost or repeated."""
+    """The quick reading gives up, and the careful one takes over with no row lost or repeated."""
     values = np.random.default_rng(0).integers(-999, 999, (200_000, 2))
     lines = [f"{a},{b}" for a, b in values]
     lines[100_000] += ".0"
@@ -136,6 +137,8 @@ def test_times_and_symbols_that_stop_being_integers_far_into_a_file(tmp_path):
         ("time", ["21.06.2012 09:30:00", "21.06.2012 09:30:00.125"]),
         ("time", ["6/21/2012 9:30:00 AM", "6/21/2012 9:30:00.125 AM"]),
         ("time", ["2012.06.21D09:30:00.000000000", "2012.06.21D09:30:00.125000000"]),
+        ("time", ["6/21/2012 9:30 AM", "6/21/2012 1:30:00.125 PM +04:00"]),
+        ("time", ["2012/06/21 09:30 UTC", "2012/06/21 09:30:00.125"]),
         ("time", ["6/21/12 9:30:00", "6/21/12 9:30:00.125"]),
         ("time", ["21/06/12 09:30:00", "21/06/12 09:30:00.125"]),
         ("date,time", ["21-Jun-12,09:30:00", "21-Jun-12,09:30:00.125"]),

@@ -30,12 +30,8 @@ def find_vendor(table: Table, names: list[str]) -> FileLayout | None:
     if _is_lobster_messages(table):
         layout = layouts.LOBSTER_MESSAGES
     if layout and layout.export_instead:
-        raise _refusal(table, layout)
+        raise InputError(f"{table.path} holds {layout.name}, not book snapshots: give {layout.export_instead}")
     return None
-
-
-def _refusal(table: Table, layout: FileLayout) -> InputError:
-    return InputError(f"{table.path} holds {layout.name}, not book snapshots: give {layout.export_instead}")
 
 
 def _is_lobster_messages(table: Table) -> bool:
@@ -51,9 +47,6 @@ def take_book(table: Table, roles: ColumnRoles, vendor: FileLayout | None) -> bo
     """Whether there is a book. If so, its columns get their role."""
     roles.values = _named_book(table, roles) or _bare_book(table, roles)
     if not roles.values:
-        for layout in layouts.EVENTS:
-            if layout.fits(roles.undecided.values()):
-                raise _refusal(table, layout)
         return False
     roles.give("book", roles.values)
     has_sizes = roles.values[0] != roles.values[1]

@@ -1,7 +1,5 @@
 """Turns a table's columns into rows, checking each cell on the way."""
 
-from contextlib import suppress
-
 import numpy as np
 import polars as pl
 from databento_dbn import F_LAST
@@ -11,9 +9,7 @@ from ticktrim.market.book import FIELDS
 from ticktrim.market.roles import ColumnRoles
 from ticktrim.market.table import ROW, Frames, Table
 
-_RESERVED_CELLS = 1 << 29  # at most, before any row is read: an estimate may exceed what the system would grant
 _BLOCK_CELLS = 1 << 21  # copied at a time, however large a batch is
-_GROWTH = 1.125
 _MOSTLY = 0.9
 _LEAST_JUDGED = 10  # fewer books may all be crossed by chance
 _JUDGED_ROWS = 1000  # spread over the file, to learn what its book is usually like
@@ -22,35 +18,20 @@ _FAR_SPREADS = 20  # a market is far from zero if it is this many usual spreads 
 
 def read_cells(table: Table, roles: ColumnRoles, stored: list[int], allow_nan: bool) -> tuple[np.ndarray, pl.DataFrame]:
     """The ticks' rows, and beside them ROW and the `stored` columns as the file has them."""
-    for reading in table.readings[:-1]:
-        with suppress(pl.exceptions.ComputeError):
-            return _fill(table, roles, reading(roles.values, stored), stored, allow_nan)
-    return _fill(table, roles, table.readings[-1](roles.values, stored), stored, allow_nan)
-
-
-def _fill(
-    table: Table, roles: ColumnRoles, frames: Frames, stored: list[int], allow_nan: bool
-) -> tuple[np.ndarray, pl.DataFrame]:
     single = not roles.is_book and all(table.sample.to_series(at).dtype == pl.Float32 for at in roles.values)
-    width = len(roles.values)
-    # Pages past the last row are never touched, so too high an estimate costs no memory.
-    rows = np.empty((min(table.expected_rows, _RESERVED_CELLS // width), width), np.float32 if single else np.float64)
+    rows = np.empty((0, len(roles.values)), np.float32 if single else np.float64)
     others = []
-    done = 0
-    for frame in _blocks(roles, frames):
-        if done + len(frame) > len(rows):
-            rows.resize((int(_GROWTH * (done + len(frame))), width), refcheck=False)
-        cells = np.stack([frame[str(at)].to_numpy() for at in roles.values], dtype=rows.dtype)  # (columns, rows)
+    for frame in _blocks(roles, table.frames(roles.values, stored)):
+        cells = np.stack([table.parsed(frame, at) for at in roles.values], dtype=rows.dtype)  # (columns, rows)
         if roles.is_book:
             _tidy_book(table, roles, cells, frame[ROW])
         else:
             _check_features(table, roles, cells, frame[ROW], allow_nan)
-        rows[done : done + len(frame)] = cells.T
-        done += len(frame)
+        rows.resize((len(rows) + len(frame), len(cells)), refcheck=False)  # in place, so the rows are held once
+        rows[-len(frame) :] = cells.T
         others.append(frame[[ROW, *map(str, stored)]])
-    if not done:
+    if not others:
         raise InputError(f"{table.path} has 0 rows: give a file with one row per tick")
-    rows.resize((done, width), refcheck=False)
     if roles.is_book:
         _check_sides(table, rows)
         _empty_market_orders(roles, rows)

@@ -15,12 +15,14 @@ from ticktrim.market.choices import Choices
 from ticktrim.market.columns import assign_roles, is_index, refuse_doubtful_features
 from ticktrim.market.formats import open_table
 from ticktrim.market.labels import CLASSES
+from ticktrim.market.notation import is_empty
 from ticktrim.market.roles import ColumnRoles
 from ticktrim.market.series import find_keys, possible_keys, split_series
 from ticktrim.market.table import ROW, Table
 from ticktrim.market.ticks import Ticks, abridged
 from ticktrim.market.times import dates_ns, day_in_name_ns, is_time_of_day, nanoseconds
 
+_CLASS_NUMBERS = {name: str(number) for number, name in enumerate(CLASSES)} | {"stationary": "1", "neutral": "1"}
 _MOVED_COLUMNS = 8  # at a time, when rows are reordered, so that no second copy is held
 
 
@@ -113,7 +115,7 @@ def _message_times(path: Path, rows: int) -> np.ndarray | None:
         return None
     with open_table(messages) as table:
         at = 1 if len(table.names) > 1 and is_index(table.names[0], table.numbers.get(0)) else 0
-        frame = pl.concat(table.readings[-1]([], [at]))
+        frame = pl.concat(table.frames([], [at]))
         if len(frame) != rows:
             raise InputError(
                 f"{path} has {rows:,} rows but its message file {messages.name} has {len(frame):,}: "
@@ -139,13 +141,12 @@ def _check_direction(ticks: Ticks) -> None:
 
 def _targets(table: Table, others: pl.DataFrame, at: int) -> np.ndarray:
     column = others[str(at)]
-    if not column.dtype.is_numeric():
-        text = column.cast(pl.String).str.strip_chars().str.to_lowercase()
-        words = {**{name: str(number) for number, name in enumerate(CLASSES)}, "false": "0", "true": "1"}
-        text = text.replace({**words, "stationary": "1", "neutral": "1", "": None, "na": None, "null": None})
-        column = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        bad = (column.is_null() & text.is_not_null()).arg_true()
-        if 0 < len(bad) < len(column) / 2:
+    text = column if column.dtype.is_numeric() else column.cast(pl.String)
+    numbers = table.notation.parse(text)
+    if numbers.count() < text.count():
+        numbers = table.notation.parse(text.str.strip_chars().str.to_lowercase().replace(_CLASS_NUMBERS))
+        bad = (numbers.is_null() & ~is_empty(text)).arg_true()
+        if 0 < len(bad) < len(text) / 2:
             problem = f"{text[bad[0]][:40]!r} is not a label: write 0, 1, 2 or down, flat, up"
             raise table.bad_cell(others[ROW][bad[0]], at, problem)
-    return column.cast(pl.Float64).to_numpy()
+    return numbers.to_numpy()

@@ -3,6 +3,7 @@
 import io
 import re
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -17,25 +18,14 @@ import polars as pl
 from ticktrim.errors import InputError
 from ticktrim.market.dbn import dbn_frames
 from ticktrim.market.layouts import FI2010_WIDTH
-from ticktrim.market.table import (
-    BATCH_ROWS,
-    ROW,
-    SAMPLE_ROWS,
-    UNPACKING_ERRORS,
-    Frames,
-    Table,
-    made_up_names,
-    open_bytes,
-)
+from ticktrim.market.table import BATCH_ROWS, ROW, SAMPLE_ROWS, Frames, Table, made_up_names, open_bytes, zstd
 from ticktrim.market.text import text_table
 
 COLUMNS_METADATA = "ticktrim.columns"  # a Parquet file's own --columns, as a JSON object
 _HEAD_BYTES = 1 << 12
-_LEAST_DBN_RECORD_BYTES = 64
 _LEVEL_LISTS = re.compile(r"bid|ask|offer|level", re.IGNORECASE)
 _ENVELOPES = "^(hd|data)$"  # around the fields of Databento's and the exchanges' JSON
-_DAMAGE = (msgspec.DecodeError, pl.exceptions.PolarsError, dbn.DBNError, OSError, *UNPACKING_ERRORS)
-_NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)
+_DAMAGE = (msgspec.DecodeError, pl.exceptions.PolarsError, dbn.DBNError, OSError, zstd.ZstdError, zlib.error, EOFError)
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive, an Excel workbook or an .npz: unpack it, or save it as CSV or .npy",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
@@ -78,8 +68,7 @@ def _open(path: Path, encoding: str | None, cleanup: ExitStack) -> Table:
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         return _npy(path, _plain(path, cleanup))
     if head.startswith(b"DBN") and head[3:4] < b"\t":  # the fourth byte is the version
-        names, frames = dbn_frames(path, cleanup.enter_context(open_bytes(path)))
-        return _typed_table(path, names, frames, rows=path.stat().st_size // _LEAST_DBN_RECORD_BYTES)
+        return _typed_table(path, *dbn_frames(path, cleanup.enter_context(open_bytes(path))))
     source = _plain(path, cleanup, encoding) if encoding else path
     head = _head(source)
     if b"\0" in head:
@@ -112,9 +101,8 @@ def _lazy_table(path: Path, scan: pl.LazyFrame) -> Table:
     columns: dict[str, pl.Expr] = {}
     for at, (name, dtype) in enumerate(scan.collect_schema().items()):
         columns |= _flattened(scan, pl.nth(at), name, dtype) if _LEVEL_LISTS.search(name) else {name: pl.nth(at)}
-    rows = scan.select(pl.len()).collect().item()
     flat = scan.select(column.alias(str(at)) for at, column in enumerate(columns.values()))
-    return _typed_table(path, list(columns), iter(flat.collect_batches()), rows)
+    return _typed_table(path, list(columns), iter(flat.collect_batches()))
 
 
 def _flattened(scan: pl.LazyFrame, column: pl.Expr, name: str, dtype: object) -> dict[str, pl.Expr]:
@@ -153,31 +141,21 @@ def _array_table(path: Path, array: np.ndarray) -> Table:
         native = (part.astype("M8[ns]" if part.dtype.kind == "M" else part.dtype.type) for part in parts)
         return pl.DataFrame({str(position): part for position, part in enumerate(native)})
 
-    return _typed_table(path, names, map(frame, range(0, len(array), BATCH_ROWS)), len(array))
+    return _typed_table(path, names, map(frame, range(0, len(array), BATCH_ROWS)))
 
 
-def _typed_table(path: Path, names: Sequence[str] | None, frames: Frames, rows: int) -> Table:
-    """The first frame gives the sample too, so nothing is decoded twice. Its batches can be read once."""
+def _typed_table(path: Path, names: Sequence[str] | None, frames: Frames) -> Table:
+    """The first frame gives the sample too, so nothing is decoded twice."""
     first = next(frames, pl.DataFrame())
     sample = first.head(SAMPLE_ROWS)
     sample.columns = [str(position) for position in range(sample.width)]
 
     def batches(numeric: Sequence[int], stored: Sequence[int]) -> Frames:
-        others = [at for at in set(numeric) if sample.to_series(at).dtype not in _NUMPY_TYPES]
-        done = 0
+        row = 1
         for frame in chain([first], frames):
             frame.columns = sample.columns
-            frame = frame.with_row_index(ROW, done + 1)
-            for at in others:
-                column = frame[str(at)]
-                if at not in numbers and column.dtype != pl.String:
-                    raise InputError(f"{path}: {table.title(at)} holds {column.dtype}: store it as numbers")
-                floats = column.cast(pl.Float64, strict=False)
-                for row in (floats.is_null() & column.is_not_null()).arg_true().head(1):
-                    raise table.bad_cell(done + row + 1, at, f"{column[row]!r:.40} is not a number: correct it")
-                frame.replace_column(at + 1, floats)
-            yield frame
-            done += len(frame)
+            yield frame.with_row_index(ROW, row)
+            row += len(frame)
 
     numbers = {
         position: column.cast(pl.Float64, strict=False).to_numpy()
@@ -189,8 +167,7 @@ def _typed_table(path: Path, names: Sequence[str] | None, frames: Frames, rows: 
     # pandas numbers the columns of a bare array.
     named = names is not None and list(names) != sample.columns
     names = names if names and named else made_up_names(sample.width)
-    table = Table(path, tuple(names), named, sample, numbers, [batches], rows)
-    return table
+    return Table(path, tuple(names), named, sample, numbers, batches)
 
 
 def _fi2010(path: Path, source: Path, head: bytes) -> Table | None:

@@ -55,11 +55,10 @@ VENDORS = (
     FileLayout("Tardis", ("exchange", "symbol", "timestamp", "local_timestamp"), "local_timestamp"),
     FileLayout("MetaTrader", ("<bid>", "<ask>", "<flags>"), blank_is_unchanged=True),
     LOBSTER_MESSAGES,
-)
-# A table with these and no book holds one order, trade or level per row.
-EVENTS = tuple(
-    FileLayout("order events, trades or book updates", marks, export_instead="book snapshots")
-    for marks in (("side", "price"), ("side", "px"), ("order_id", "price"), ("order_id", "px"))
+    *(  # one order, trade or level per row
+        FileLayout("order events, trades or book updates", marks, export_instead="book snapshots")
+        for marks in (("side", "price"), ("side", "px"), ("order_id", "price"), ("order_id", "px"))
+    ),
 )
 
 LOBSTER_FILE = re.compile(r"(.+)_(\d{4}-\d\d-\d\d)_\d+_\d+_(orderbook|message)_\d+", re.IGNORECASE)

@@ -1,7 +1,7 @@
 """How a text file writes its numbers."""
 
 import re
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,8 +19,8 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def is_empty(cell: pl.Expr) -> pl.Expr:
-    return cell.str.strip_chars().str.to_lowercase().is_in(_EMPTY).fill_null(True)
+def is_empty(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars().str.to_lowercase().is_in(_EMPTY).fill_null(True)
 
 
 def grouped(mark: str) -> str:
@@ -32,41 +32,37 @@ def grouped(mark: str) -> str:
 class Notation:
     """A file's decimal mark and thousands separator."""
 
-    decimal: str
-    thousands: str | None  # None where the file gives no ground to tell 1,234 from 1.234
+    decimal: str = "."
+    thousands: str | None = None  # None where the file gives no ground to tell 1,234 from 1.234
 
-    def parse(self, cell: pl.Expr) -> pl.Expr:
+    def parse(self, cells: pl.Series) -> pl.Series:
         """Null where the cell is not a number."""
-        text = cell.str.strip_chars().str.replace("−", "-", literal=True)
-        text = pl.when(text.str.contains(grouped(_GAPS))).then(text.str.replace_all(f"[{_GAPS}]", "")).otherwise(text)
-        if self.thousands:
-            ungrouped = text.str.replace_all(self.thousands, "", literal=True)
-            text = pl.when(text.str.contains(grouped(self.thousands))).then(ungrouped).otherwise(text)
+        plain = cells.cast(pl.Float64, strict=False)
+        if cells.dtype != pl.String or (self.decimal == "." and plain.count() == cells.count()):
+            return plain
+        text = cells.str.strip_chars().str.replace("−", "-", literal=True)
+        for mark in filter(None, (_GAPS, self.thousands)):
+            text = text.str.replace_all(f"[{mark}]", "").zip_with(text.str.contains(grouped(mark)), text)
         if self.decimal == ",":
             text = text.str.replace_many([",", "."], [".", "?"])
-        truth = text.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
-        return text.cast(pl.Float64, strict=False).fill_null(truth)
+        return text.str.to_lowercase().replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
+
+    def columns(self, sample: pl.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
+        """Those in which most cells look like numbers, so that a corrupt cell or a % sign hides no column."""
+        for at, cells in enumerate(sample):
+            numbers = self.parse(cells)
+            if 2 * numbers.count() >= len(cells) or _words(cells.filter(numbers.is_null())) <= numbers.count():
+                yield at, numbers.to_numpy()
 
 
-def find_numbers(sample: pl.DataFrame, separator: str) -> tuple[Notation, dict[int, np.ndarray]]:
-    """The sample's notation, and its columns of numbers by position.
-
-    A column holds numbers if most of its cells look like one, so that a corrupt cell or a % sign does not hide it.
-    """
-    cells = pl.concat(sample.get_columns()).str.strip_chars().rename("text")
-    notation = _notation(cells, separator)
-    plain = cells.cast(pl.Float64, strict=False)
-    text = pl.col("text")
-    odd = cells.to_frame().with_row_index().filter(plain.is_null() & cells.is_not_null())
-    odd = odd.with_columns(number=notation.parse(text))
-    values = plain.scatter(odd["index"], odd["number"]).to_numpy().reshape(sample.width, -1)
-    dressed = text.str.contains(_DRESSED_NUMBER) & ~text.str.contains(_DATE)
-    words = odd.filter(pl.col("number").is_null() & ~is_empty(text) & ~dressed)
-    wordy = Counter((words["index"] // max(1, len(sample))).to_list())
-    return notation, {at: column for at, column in enumerate(values) if wordy[at] <= (~np.isnan(column)).sum()}
+def _words(cells: pl.Series) -> int:
+    dressed = cells.str.contains(_DRESSED_NUMBER) & ~cells.str.strip_chars().str.contains(_DATE)
+    return int((~is_empty(cells) & ~dressed).sum())
 
 
-def _notation(cells: pl.Series, separator: str) -> Notation:
+def find_notation(sample: pl.DataFrame, separator: str) -> Notation:
+    cells = pl.concat(sample.get_columns()).str.strip_chars()
+
     def votes(decimal: str) -> int:
         """How many cells make sense only with this decimal mark."""
         other = "." if decimal == "," else ","

@@ -3,22 +3,19 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from ticktrim.errors import InputError
-from ticktrim.market.notation import Notation, find_numbers, grouped, is_empty, is_number
+from ticktrim.market.notation import find_notation, is_empty, is_number
 from ticktrim.market.table import ROW, SAMPLE_ROWS, Frames, Table, made_up_names, open_bytes
 
 _HEAD_BYTES = 1 << 18
 _DIALECT_LINES = 40
-_ROWS_MARGIN = 1.25  # over the number of rows that the first lines' length suggests
 _SEPARATORS = "\t;|, "  # in order of precedence: cells may hold commas and spaces, but hardly the others
 _SURPLUS = "surplus"  # the cell after a line's last, which must be empty
 
@@ -33,12 +30,23 @@ class _Dialect:
     skipped: int  # lines before the data
     width: int
 
-    def cells(self, types: Mapping[int, type[pl.DataType]]) -> pl.LazyFrame:
-        schema = {str(at): types.get(at, pl.String) for at in range(self.width)}
+    def cells(self, floats: Sequence[int] = ()) -> pl.LazyFrame:
+        schema = {str(at): pl.Float64 if at in floats else pl.String for at in range(self.width)}
         return self._scan({**schema, _SURPLUS: pl.String}, self.separator, quote='"')
 
+    def batches(self, wanted: Sequence[int], floats: Sequence[int]) -> Frames:
+        """polars parses `floats` as far as they are plain numbers, and leaves the rest of the file as text."""
+        columns = [ROW, *map(str, wanted), _SURPLUS]
+        done = 0
+        with suppress(pl.exceptions.ComputeError):
+            for frame in self.cells(floats).select(columns).collect_batches():
+                done += len(frame)
+                yield frame
+            return
+        yield from self.cells().select(columns).filter(pl.col(ROW) > self.skipped + done).collect_batches()
+
     def lines(self) -> pl.LazyFrame:
-        return self._scan({"line": pl.String}, "\0", quote=None).with_row_index(ROW, self.skipped + 1)
+        return self._scan({"line": pl.String}, "\0", quote=None)
 
     def _scan(self, schema: dict, separator: str, quote: str | None) -> pl.LazyFrame:
         return pl.scan_csv(
@@ -54,7 +62,7 @@ class _Dialect:
             truncate_ragged_lines=True,
             raise_if_empty=False,
             glob=False,
-        )
+        ).with_row_index(ROW, self.skipped + 1)
 
 
 def text_table(path: Path, source: Path) -> Table:
@@ -74,38 +82,23 @@ def text_table(path: Path, source: Path) -> Table:
 
     dialect = _Dialect(source, separator, line_end, skipped, width)
     with _placing_quotes(path, dialect):
-        sample = replace(dialect, source=line_end.join(lines).encode()).cells({}).drop(_SURPLUS).collect()
+        sample = replace(dialect, source=line_end.join(lines).encode()).cells().drop(ROW, _SURPLUS).collect()
     if not (sample.to_series().str.strip_chars() != "").all(ignore_nulls=False):
         sample = sample.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
-    notation, numbers = find_numbers(sample, separator)
+    notation = find_notation(sample, separator)
 
-    def batches(floats: Sequence[int], stored: Sequence[int], integers: list[int], as_text: bool) -> Frames:
-        types = {} if as_text else dict.fromkeys(floats, pl.Float64) | dict.fromkeys(integers, pl.Int64)
+    def frames(floats: Sequence[int], stored: Sequence[int]) -> Frames:
         wanted = sorted({*floats, *stored})
-        line = skipped + 1
         ends_empty = False
-        with _placing_quotes(path, dialect) if as_text else nullcontext():
-            for frame in dialect.cells(types).select(*map(str, wanted), _SURPLUS).collect_batches():
-                frame = frame.with_row_index(ROW, line)
-                line += len(frame)
-                frame = _filled_lines(table, _parsed(table, frame, set(floats), notation) if as_text else frame)
-                ends_empty |= frame[str(wanted[-1])].has_nulls()
-                yield frame
+        with _placing_quotes(path, dialect):
+            for frame in dialect.batches(wanted, floats if notation.decimal == "." else ()):
+                filled = _filled_lines(path, width, frame)
+                ends_empty |= filled[str(wanted[-1])].has_nulls()
+                yield filled
         if ends_empty:
-            _check_short_lines(table, dialect, wanted[-1] + 1)
+            _check_short_lines(path, dialect, wanted[-1] + 1)
 
-    quick = [_integer_columns(sample, numbers), []] if notation.decimal == "." else []
-    readings = [partial(batches, integers=integers, as_text=False) for integers in quick]
-    readings.append(partial(batches, integers=[], as_text=True))
-    expected_rows = int(_ROWS_MARGIN * source.stat().st_size * len(lines) / sum(map(len, lines))) + len(lines)
-    table = Table(path, names, named, sample, numbers, readings, expected_rows, "line")
-    return table
-
-
-def _integer_columns(sample: pl.DataFrame, numbers: Mapping[int, np.ndarray]) -> list[int]:
-    """Those whose sample is written as plain integers, which parse faster than floats or text."""
-    whole = (at for at, values in numbers.items() if not np.nansum(np.modf(values)[0]))
-    return [at for at in whole if not sample.to_series(at).str.contains(r"[^-\d]|^0\d").any()]
+    return Table(path, names, named, sample, dict(notation.columns(sample)), frames, notation, "line")
 
 
 @contextmanager
@@ -171,45 +164,25 @@ def _counting(cells: list[str]) -> list[str]:
     return [str(number) for number in range(sum(map(bool, cells)))]
 
 
-def _parsed(table: Table, frame: pl.DataFrame, floats: set[int], notation: Notation) -> pl.DataFrame:
-    parsed = frame.with_columns(notation.parse(pl.col(str(at))).alias(str(at)) for at in floats)
-    faults = []
-    for at in floats:
-        if parsed[str(at)].has_nulls():
-            bad = frame.filter(parsed[str(at)].is_null() & ~is_empty(pl.col(str(at))))
-            faults += [(row, at, cell) for row, cell in bad.select(ROW, str(at)).head(1).rows()]
-    if faults:
-        row, at, cell = min(faults)
-        if re.match(grouped(","), cell.strip()):
-            problem = "could have a decimal comma or a thousands separator: save numbers without separators"
-        else:
-            problem = "is not a number: correct the cell or remove the line"
-        raise table.bad_cell(row, at, f"{cell[:40]!r} {problem}")
-    return parsed
-
-
-def _filled_lines(table: Table, frame: pl.DataFrame) -> pl.DataFrame:
+def _filled_lines(path: Path, width: int, frame: pl.DataFrame) -> pl.DataFrame:
     """Without blank lines, and with no line longer than the header: its cells could be anywhere."""
     if frame[_SURPLUS].count():
-        for row in frame.filter(~is_empty(pl.col(_SURPLUS)))[ROW].head(1):
+        for row in frame.filter(~is_empty(frame[_SURPLUS]))[ROW].head(1):
             raise InputError(
-                f"{table.path}, line {row}: more than the table's {len(table.names)} cells: "
+                f"{path}, line {row}: more than the table's {width} cells: "
                 "remove the stray separator, or name every column in the header"
             )
     frame.drop_in_place(_SURPLUS)
     if not frame.to_series(-1).has_nulls():
         return frame
     texts = pl.col(pl.String).str.strip_chars() != ""
-    return frame.filter(pl.any_horizontal(pl.col(pl.Float64, pl.Int64).is_not_null(), texts))
+    return frame.filter(pl.any_horizontal(pl.col(pl.Float64).is_not_null(), texts))
 
 
-def _check_short_lines(table: Table, dialect: _Dialect, needed: int) -> None:
+def _check_short_lines(path: Path, dialect: _Dialect, needed: int) -> None:
     """polars fills a short line with empty cells, which would pass for empty levels or a missing label."""
     line = pl.col("line")
     counted = dialect.lines().with_columns(cells=line.str.count_matches(dialect.separator, literal=True) + 1)
     short = counted.filter(pl.col("cells") < needed, line.str.contains(r"\d")).select(ROW, "cells")
     for row, cells in short.head(1).collect().rows():
-        raise InputError(
-            f"{table.path}, line {row}: only {cells} of the table's {len(table.names)} cells: "
-            "complete the line, or remove it"
-        )
+        raise InputError(f"{path}, line {row}: only {cells} of the table's {dialect.width} cells: fill or remove it")

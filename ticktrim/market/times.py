@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,8 @@ _GUESSED_EPOCH_S = (9e8, 2.2e9)  # 1998 to 2039, for a column whose name says no
 _EXCEL_DAYS = (36_526, 51_136)  # 2000 to 2040
 _EXCEL_1970_DAYS = 25_569
 _DAY_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%d-%b-%Y", "%d-%m-%Y", "%d-%b-%y", "%d-%m-%y")  # with dashes for any separator
+_CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
+_CLOCK_FORMATS = (*_CLOCKS, *(f"{clock}%#z" for clock in _CLOCKS))  # without a zone, and with one
 _PACKED_DATE = r"^(19[89]|20\d)\d(0[1-9]|1[0-2])[0-3]\d(\.0|\d{6}(\d{3}|\.\d+)?)?$"  # 20240131, perhaps with a clock
 _LEAST_MOVING = 0.2  # the share of rows at which a clock with no known name must advance
 _LEAST_CLOCK = 10_000  # a smaller number is a counter, not a time of day
@@ -232,7 +235,7 @@ def _from_numbers(numbers: pl.Series, unit: str) -> pl.Series:
 
 
 def _from_text(table: Table, frame: pl.DataFrame, at: int) -> pl.Series:
-    """A cell is a day, a clock and a zone, each of them optional. polars reads plain ISO 8601 in one step."""
+    """A cell is a day and a clock, of which either may be missing. polars reads plain ISO 8601 in one step."""
     text = frame[str(at)].cast(pl.String).str.strip_chars()
     if re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:", text[0] or ""):
         with suppress(pl.exceptions.PolarsError):
@@ -241,37 +244,22 @@ def _from_text(table: Table, frame: pl.DataFrame, at: int) -> pl.Series:
     if re.fullmatch(r"\d{8}\D?\d{6}[. ]?\d*", text[0] or ""):
         text = text.str.replace(r"^(\d{8})\D?(\d\d)(\d\d)(\d\d)[. ]?(\d*)$", "$1 $2:$3:$4.${5}0")
     cell = pl.col("cell").str
-    parts = (
-        pl.LazyFrame({"cell": text})
-        .with_columns(start=cell.find(r"\d\d?:\d\d").fill_null(cell.len_chars()))
-        .select(day=cell.head("start"), cell=cell.slice("start"))
-        .with_columns(suffix=cell.strip_chars_start("0123456789:.,"))
-        .select("day", "suffix", clock=cell.strip_suffix(pl.col("suffix")).str.replace(",", ".", literal=True))
-        .with_columns(clock_ns=pl.col("clock").str.to_time("%H:%M:%S%.f", strict=False, cache=False).to_physical())
-        .collect()
-    )
-    days = parts["day"].drop_nulls().unique(maintain_order=True)
-    days_ns = parts["day"].replace_strict(days, _days_ns(table, frame, at, days), default=None)
-    clock_ns = parts["clock_ns"]
-    if clock_ns.has_nulls():
-        minutes = parts["clock"].replace("", "00:00").str.to_time("%H:%M", strict=False)
-        clock_ns = clock_ns.fill_null(minutes.to_physical())
-    suffixes = parts["suffix"].drop_nulls().unique()
-    if suffixes.str.contains("(?i)[AP]M").any():
-        clock_ns %= DAY_NS // 2
-    offsets = {suffix: _offset_ns(suffix) for suffix in suffixes}
-    offsets_ns = parts["suffix"].replace_strict(offsets, default=None, return_dtype=pl.Int64)
-    return (days_ns + clock_ns + offsets_ns).set(text == "", None)
+    cells = pl.LazyFrame({"cell": text}).with_columns(start=cell.find(r"\d\d?:\d\d").fill_null(cell.len_chars()))
+    day, clock = cells.select(day=cell.head("start"), clock=cell.slice("start")).collect()
+    days = day.drop_nulls().unique(maintain_order=True)
+    days_ns = day.replace_strict(days, _days_ns(table, frame, at, days), default=None)
+    return (days_ns + _clock_ns(clock)).set(text == "", None)
 
 
-def _offset_ns(suffix: str) -> int | None:
-    """What to add to a clock for the text after it, such as PM or GMT+0100."""
-    match = re.fullmatch(r"\s*(AM|PM)?\s*(?:Z|UTC|GMT)?(?:([-+])(\d\d):?(\d\d)?)?", suffix.upper())
-    if not match:
-        return None
-    half, sign, hours, minutes = match.groups("0")
-    zone_s = (3600 * int(hours) + 60 * int(minutes)) * (-1 if sign == "-" else 1)
-    return ((_DAY_S // 2 if half == "PM" else 0) - zone_s) * SECOND_NS
+def _clock_ns(clocks: pl.Series) -> pl.Series:
+    """Since midnight UTC. A spreadsheet may write each cell in its own way, so every format gets its turn."""
+    text = "1970-01-01 " + pl.first().replace("", "00:00").str.replace_many(["GMT", "UTC", ","], ["", "", "."])
+    parse = partial(text.str.strip_chars().str.to_datetime, time_unit="ns", strict=False, cache=False)
+    readings = [parse(f"%Y-%m-%d {form}").to_physical() for form in _CLOCK_FORMATS]
+    cells = clocks.to_frame()
+    likeliest = max(readings, key=lambda reading: cells.head(1).select(reading).to_series().count())
+    clock_ns = cells.lazy().select(likeliest).collect().to_series()
+    return cells.select(pl.coalesce(readings)).to_series() if clock_ns.has_nulls() else clock_ns
 
 
 def _days_ns(table: Table, frame: pl.DataFrame, at: int, days: pl.Series) -> pl.Series:

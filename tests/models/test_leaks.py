@@ -35,6 +35,7 @@ def check(features, answers=LABELS, allowed=()):
         (np.exp(TARGET + 0.5 * NOISE), LABELS, "alone explains"),
         (np.abs(TARGET), LABELS, "alone explains"),
         (-TARGET, TARGET, "alone explains"),
+        (np.roll(TARGET, -3), LABELS, "alone explains 9.% of the label 3 ticks later"),
         (np.roll(MID, -1), LABELS, "holds .* of mid 1 ticks later"),
         (np.roll(MID, -10) / MID - 1, LABELS, "holds .* of mid 10 ticks later"),
     ],

@@ -31,9 +31,12 @@ def refuse_leaks(training: Windows, answers: np.ndarray, allowed: Sequence[str] 
     for column, later, horizon in _later_values(training, judged):
         if not _LAGGED.search(names[later]):  # any column holds the future of its own lagged copy
             leaks.setdefault(names[column], f"holds the value or the change of {names[later]} {horizon} ticks later")
-    for name, feature in zip(names, ticks.rows[judged].T, strict=True):
-        if (share := _explained(feature, answers[judged])) > _MOST_EXPLAINED:
-            leaks[name] = f"alone explains {share:.0%} of the label"
+    answer_ranks = _answer_ranks(answers[judged])
+    # A misaligned target shows in an earlier row of the window. The last row's finding is the one reported.
+    for age in sorted((age for age in (0, *_HORIZONS) if age < training.window), reverse=True):
+        for name, feature in zip(names, ticks.rows[judged - age].T, strict=True):
+            if (share := _explained(feature, answer_ranks)) > _MOST_EXPLAINED:
+                leaks[name] = f"alone explains {share:.0%} of the label" + (f" {age} ticks later" if age else "")
     if refused := [name for name in leaks if not any(matches(pattern, name) for pattern in allowed)]:
         findings = "; ".join(f"{name} {leaks[name]}" for name in refused)
         raise InputError(
@@ -42,17 +45,19 @@ def refuse_leaks(training: Windows, answers: np.ndarray, allowed: Sequence[str] 
         )
 
 
-def _explained(feature: np.ndarray, answers: np.ndarray) -> float:
-    """The share of variance that the feature's quantile explains, in the answers' rank or in their size."""
+def _answer_ranks(answers: np.ndarray) -> list[np.ndarray]:
+    """The centred ranks of the answers and of their sizes, where they vary."""
+    rankings = (rankdata(answer) - (len(answer) + 1) / 2 for answer in (answers, np.abs(answers - np.median(answers))))
+    return [ranks for ranks in rankings if ranks.any()]
+
+
+def _explained(feature: np.ndarray, answer_ranks: list[np.ndarray]) -> float:
+    """The largest share of variance that the feature's quantile explains in one of the rankings."""
     bin_count = min(_MOST_BINS, len(feature) // _ROWS_PER_BIN)
     bins = (rankdata(feature) * bin_count / (len(feature) + 1)).astype(int)
     counts = np.maximum(np.bincount(bins), 1)
-    shares = [0.0]
-    for answer in (answers, np.abs(answers - np.median(answers))):
-        ranks = rankdata(answer) - (len(answer) + 1) / 2
-        if ranks.any():
-            shares.append((np.bincount(bins, ranks) ** 2 / counts).sum() / (ranks**2).sum())
-    return max(shares)
+    shares = ((np.bincount(bins, ranks) ** 2 / counts).sum() / (ranks**2).sum() for ranks in answer_ranks)
+    return max(shares, default=0.0)
 
 
 def _later_values(training: Windows, judged: np.ndarray) -> Iterator[tuple[int, int, int]]:

@@ -68,6 +68,7 @@ def load(tmp_path):
         ("date,time,bid,ask,bid_size,ask_size", "20240304,1000{s},{b},{a},{B},{A}"),
         ("date,time,bid,ask,bid_size,ask_size", "45355,1000{s}000,{b},{a},{B},{A}"),
         ("ms_of_day,bid_size,bid,ask_size,ask,date", "360{s}000,{B},{b},{A},{a},20240304"),
+        ("date,hhmmss,bid,ask,bid_size,ask_size", "20240304,1000{s},{b},{a},{B},{A}"),
         ("time,bid,ask,bid_size,ask_size", "202403041000{s}000,{b},{a},{B},{A}"),
         ("", '{{"time": {ms}, "bid": "{b}", "ask": {a}, "bid_qty": {B}, "ask_qty": {A}}}'),
     ],
@@ -136,6 +137,18 @@ def test_a_ctp_night_is_dated_by_its_own_day_and_timed_to_the_millisecond(load):
     ticks = load({"TradingDay": 20240305, "Volume": 52_000 + 40 * N, **clock, **QUOTES, "ActionDay": 20240304})
     np.testing.assert_array_equal(ticks.times_ns, np.datetime64("2024-03-04T22:59", "ns").astype(int) + N * 5 * 10**8)
     assert len(ticks.runs) == 1
+
+
+@pytest.mark.parametrize(("first", "step_s"), [(2024030410, 3600), (202403041000, 60)])
+def test_a_packed_date_with_only_an_hour_or_a_minute_is_no_epoch(load, first, step_s):
+    ticks = load({"datetime": [first, first + 1], "a": [0.5, 0.7]})
+    assert ticks.times_ns.tolist() == [SECONDS_NS[0], SECONDS_NS[0] + step_s * 10**9]
+
+
+def test_text_that_separates_a_late_feature_is_asked_about(load):
+    coin = BID_SIZE % 2
+    with pytest.raises(InputError, match="coin=symbol"):
+        load({"time": SECONDS_NS, "coin": np.take(["x", "y"], coin), **noise(*"abcde"), "price": BID + 900 * coin})
 
 
 def test_excel_days_are_read_rightly_or_refused(load):

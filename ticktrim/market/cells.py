@@ -9,6 +9,8 @@ from ticktrim.market.book import FIELDS
 from ticktrim.market.roles import ColumnRoles
 from ticktrim.market.table import ROW, Frames, Table
 
+_CELLS_PER_BYTE = 4  # of a well-packed file
+_RESERVED_CELLS = 1 << 29  # at most, before any row is read: more may exceed what the system would grant
 _BLOCK_CELLS = 1 << 21  # copied at a time, however large a batch is
 _MOSTLY = 0.9
 _LEAST_JUDGED = 10  # fewer books may all be crossed by chance
@@ -19,19 +21,25 @@ _FAR_SPREADS = 20  # a market is far from zero if it is this many usual spreads 
 def read_cells(table: Table, roles: ColumnRoles, stored: list[int], allow_nan: bool) -> tuple[np.ndarray, pl.DataFrame]:
     """The ticks' rows, and beside them ROW and the `stored` columns as the file has them."""
     single = not roles.is_book and all(table.sample.to_series(at).dtype == pl.Float32 for at in roles.values)
-    rows = np.empty((0, len(roles.values)), np.float32 if single else np.float64)
+    width = len(roles.values)
+    # Pages past the last row are never touched, so reserving too many costs no memory.
+    reserved = min(_CELLS_PER_BYTE * table.path.stat().st_size, _RESERVED_CELLS)
+    rows = np.empty((reserved // width, width), np.float32 if single else np.float64)
     others = []
+    done = 0
     for frame in _blocks(roles, table.frames(roles.values, stored)):
         cells = np.stack([table.parsed(frame, at) for at in roles.values], dtype=rows.dtype)  # (columns, rows)
         if roles.is_book:
             _tidy_book(table, roles, cells, frame[ROW])
         else:
             _check_features(table, roles, cells, frame[ROW], allow_nan)
-        rows.resize((len(rows) + len(frame), len(cells)), refcheck=False)  # in place, so the rows are held once
-        rows[-len(frame) :] = cells.T
+        rows.resize((max(len(rows), done + len(frame)), width), refcheck=False)
+        rows[done : done + len(frame)] = cells.T
+        done += len(frame)
         others.append(frame[[ROW, *map(str, stored)]])
     if not others:
         raise InputError(f"{table.path} has 0 rows: give a file with one row per tick")
+    rows.resize((done, width), refcheck=False)
     if roles.is_book:
         _check_sides(table, rows)
         _empty_market_orders(roles, rows)

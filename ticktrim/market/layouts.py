@@ -73,7 +73,7 @@ TIMES = (
     *("time", "timestamp", "datetime", "ts", "tsrecv", "localtimestamp", "localtime", "localts", "recvtime"),
     *("tsevent", "transacttime", "eventtime", "exchangetime", "exchtime", "exchts", "epoch", "unixtime"),
 )
-SHORT_TIMES = ("t", "seconds", "sec")  # features have these names too, so the values must agree
+SHORT_TIMES = ("t", "seconds", "sec", "clock", "hhmmss")  # features have these names too, so the values must agree
 DATES = ("date", "actionday", "tradedate", "tradingdate", "tradingday")  # a night session's trading day is the next
 RUNS = ("dateid", "runid")
 SYMBOLS = (

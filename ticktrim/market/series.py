@@ -24,7 +24,8 @@ _COUNTING = 0.8  # the share of a counter's steps that are 1
 _LEAST_MOMENTS = 5
 _LEAST_PANEL_WIDTH = 1.5  # rows for each time
 _PROBED_KEYS = 16
-_PROBED_FEATURES = 4
+_PROBED_FEATURES = 32  # for a key of text,
+_PROBED_BY_NUMBER = 4  # and for one of whole numbers, of which a table may have many
 
 Keys = dict[int, np.ndarray]  # by column, a number for each row
 
@@ -87,6 +88,7 @@ def _taking_turns(
         is_panel = is_panel and keyed.n_unique(["series", "time", "key"]) == len(rows)
         probed = probes.columns if place < _PROBED_KEYS else []
         may_be_bucket = at in table.numbers and not roles.is_book
+        probed = probed[:_PROBED_BY_NUMBER] if may_be_bucket else probed
         is_apart = any(_is_apart(keyed, probe, least_step, may_be_bucket) for probe in probed)
         if is_apart or is_panel:
             yield at, is_apart if roles.is_book else is_panel

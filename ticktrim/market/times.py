@@ -29,7 +29,7 @@ _EXCEL_1970_DAYS = 25_569
 _DAY_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%d-%b-%Y", "%d-%m-%Y", "%d-%b-%y", "%d-%m-%y")  # with dashes for any separator
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
 _CLOCK_FORMATS = (*_CLOCKS, *(f"{clock}%#z" for clock in _CLOCKS))  # without a zone, and with one
-_PACKED_DATE = r"^(19[89]|20\d)\d(0[1-9]|1[0-2])[0-3]\d(\.0|\d{6}(\d{3}|\.\d+)?)?$"  # 20240131, perhaps with a clock
+_PACKED_DATE = r"^(19[89]|20\d)\d(0[1-9]|1[0-2])[0-3]\d(\.0|(\d\d){1,3}|\d{9}|\d{6}\.\d+)?$"  # 20240131, and a clock
 _LEAST_MOVING = 0.2  # the share of rows at which a clock with no known name must advance
 _LEAST_CLOCK = 10_000  # a smaller number is a counter, not a time of day
 _MOST_DAY_COUNT = 100_000
@@ -241,7 +241,8 @@ def _from_text(table: Table, frame: pl.DataFrame, at: int) -> pl.Series:
         with suppress(pl.exceptions.PolarsError):
             if text.str.contains(r"^(19|20)\d\d-").all():  # polars wraps a year that nanoseconds cannot hold
                 return text.str.to_datetime(time_unit="ns", time_zone="UTC", cache=False).dt.epoch("ns")
-    if re.fullmatch(r"\d{8}\D?\d{6}[. ]?\d*", text[0] or ""):
+    if re.fullmatch(r"\d{8}(\d\d|\d{4}|\D?\d{6}[. ]?\d*)", text[0] or ""):
+        text = text.str.pad_end(len("YYYYMMDDhhmmss"), "0")
         text = text.str.replace(r"^(\d{8})\D?(\d\d)(\d\d)(\d\d)[. ]?(\d*)$", "$1 $2:$3:$4.${5}0")
     cell = pl.col("cell").str
     cells = pl.LazyFrame({"cell": text}).with_columns(start=cell.find(r"\d\d?:\d\d").fill_null(cell.len_chars()))

@@ -10,9 +10,10 @@ from tests.graph import zoo
 from ticktrim.compression.pruning.calibration import weight_layers
 from ticktrim.compression.quantization import calibrate, int8_kinds, quantize
 from ticktrim.engine.model import Model
+from ticktrim.errors import InputError
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.emit import emit
-from ticktrim.graph.guard import guarded
+from ticktrim.graph.guard import guarded, shortcut
 from ticktrim.graph.layers import Activation, Int8, Opaque
 from ticktrim.graph.lower import lower
 from ticktrim.graph.network import INPUT
@@ -66,6 +67,38 @@ def test_an_ordinary_window_runs_as_int8():
     signals = zoo.reference(emit(network), windows)
     np.testing.assert_array_equal(signals, zoo.reference(emit(unlimited), windows))
     assert not np.array_equal(signals, zoo.reference(emit(zoo.network("mlp")), windows))
+
+
+@pytest.mark.parametrize("batch", ["batch", 1, 3])
+@pytest.mark.parametrize(("name", "kind"), [("lstm", "dynamic"), ("mlp", "dynamic"), ("tcn", "static")])
+def test_window_calls_skip_the_guards_and_give_stock_onnxruntime_s_bits_on_both_sides_of_the_limit(name, kind, batch):
+    network = in_int8(zoo.network(name), kind)
+    signature = replace(network.signature, batch=batch)
+    model = Model(emit(replace(network, signature=signature)), name)
+    way = shortcut(model.onnx)
+    assert not {"If", "Scan", "Abs"} & {node.op_type for node in onnx.load_from_string(way.model).graph.node}
+    stock = ort.InferenceSession(model.onnx)
+    [window] = zoo.windows(signature, 1, seed=1)
+    just_within = np.nextafter(np.float32(way.limit), np.float32(0))
+    for value in (0, just_within, way.limit, 1000, -just_within, -way.limit, -1000):
+        window[-1, 0] = value
+        copies = np.stack([window] * (1 if batch == "batch" else batch))
+        expected = stock.run(None, {"window": np.ascontiguousarray(signature.arrange(copies))})[0][0]
+        np.testing.assert_array_equal(model.predict(window), expected)
+        assert model.predict_bytes(window.tobytes(), doubles=False) == expected.tobytes()
+    for value in (np.nan, np.inf, -np.inf):
+        window[-1, 0] = value
+        with pytest.raises(InputError, match="finite"):
+            model.predict_bytes(window.tobytes(), doubles=False)
+
+
+def test_a_window_call_keeps_the_guard_on_a_computed_value():
+    network = in_int8(zoo.network("mlp"), "static")
+    network = network.replacing(replace(weight_layers(network)[0], int8=None))
+    model = Model(emit(network), "mlp")
+    assert shortcut(model.onnx).limit == np.inf
+    windows = windows_with(1000, network.signature)
+    np.testing.assert_array_equal([model.predict(window) for window in windows], zoo.reference(model.onnx, windows))
 
 
 @pytest.mark.parametrize("batch", ["batch", 1, 3])

@@ -1,12 +1,10 @@
 """The check that a model's per-tick step gives onnxruntime's signals."""
 
-import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from ticktrim.engine.checks import SignalError
+from ticktrim.engine.checks import signal_or_nan
 from ticktrim.engine.fallback import UncheckedStepError, WrongStepError
 from ticktrim.engine.stream import SLICE_US, Progress, Stream
 from ticktrim.engine.window import WindowRunner
@@ -18,7 +16,7 @@ from ticktrim.graph.probes import NOTHING_TO_CHECK, probes
 def check_step(stream: Stream, network: Network, runner: WindowRunner) -> None:
     """Raises unless this new stream's signals are those of the model as it was given."""
     signature = network.signature
-    probe = next(probes(network, partial(_signal_or_nan, runner.predict, signature.signal_shape)), None)
+    probe = next(probes(network, partial(signal_or_nan, runner.predict, shape=signature.signal_shape)), None)
     if probe is None:
         raise UncheckedStepError(NOTHING_TO_CHECK)
     answers: list[np.ndarray] = []
@@ -27,7 +25,7 @@ def check_step(stream: Stream, network: Network, runner: WindowRunner) -> None:
             stream.prime(window[:-1])
         while stream.work(SLICE_US) is not Progress.DONE:  # in slices, so that a serving thread gets its turns
             pass
-        answers.append(_signal_or_nan(stream.push, signature.signal_shape, window[-1]))
+        answers.append(signal_or_nan(stream.push, window[-1], signature.signal_shape))
     compared = probe.reference.is_finite
     signals = np.array(answers).reshape(len(answers), -1)[compared]
     expected = probe.reference.signals[compared]
@@ -42,12 +40,3 @@ def _fails_inside(network: Network, window: np.ndarray) -> bool:
     """Whether the model itself takes log 0, say. onnxruntime's cells hide that, and the step is right to raise."""
     given = {INPUT: np.nan_to_num(window, nan=1.0)[None, :, None]}
     return not all(np.isfinite(value).all() for value in execute(network, given, list(network.by_name)))
-
-
-def _signal_or_nan(
-    call: Callable[[np.ndarray], np.ndarray | None], shape: tuple[int, ...], given: np.ndarray
-) -> np.ndarray:
-    try:
-        return np.asarray(call(given), np.float64)
-    except SignalError:
-        return np.full(shape, math.nan)

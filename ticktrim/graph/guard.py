@@ -8,10 +8,14 @@ ticks, and one window of a batch would move the others' signals. So a model with
             all int8 layers as int8
         else:
             the layers that have a limit as float
+
+That holds under stock onnxruntime, at a few microseconds a call. ticktrim's own window calls take a `Shortcut`.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -27,6 +31,18 @@ from ticktrim.graph.trace import attributes, subgraphs
 _METADATA_KEY = "ticktrim.guarded"
 _EACH_WINDOW = "each window"  # the nodes' names
 _WITHIN_LIMITS = "within limits"
+# A condition made of these alone compares numbers of the window itself with the limits.
+_READS_WINDOW = {"Slice", "Gather", "Reshape", "Transpose", "Abs", "ReduceMax", "Less", "And"}
+
+
+class Shortcut(NamedTuple):
+    """The nodes that a guarded model runs on one ordinary window, without the control flow around them."""
+
+    model: bytes
+    input_name: str
+    input_shape: tuple[int, ...]  # the window's numbers, in the same order
+    output_name: str  # holds the signal's numbers, in any shape
+    limit: float  # a window is ordinary if each of its numbers is smaller than this in size
 
 
 def guarded(layers: Iterable[Layer]) -> dict[str, Int8]:
@@ -102,19 +118,37 @@ def record_limits(model: onnx.ModelProto, network: Network) -> None:
 
 def unguarded(model: bytes) -> tuple[bytes, dict[str, Int8]] | None:
     """The plain model of one window beyond the limits, and the guarded layers. None if it has no such control flow."""
-    if _METADATA_KEY.encode() not in model:  # spares most models a parse
+    proto = _with_control_flow(model)
+    if proto is None:
         return None
-    proto = onnx.load_from_string(model)
-    stored = [entry for entry in proto.metadata_props if entry.key == _METADATA_KEY]
-    graph = proto.graph
-    if not stored or not any(node.name in (_EACH_WINDOW, _WITHIN_LIMITS) for node in graph.node):
-        return None
-    layers = msgspec.json.decode(stored[0].value, type=dict[str, Int8])
-    proto.metadata_props.remove(stored[0])
-    if graph.node[0].name == _EACH_WINDOW:
-        _inline_scan(graph)
-    _inline_else_branch(graph)
+    [stored] = [entry for entry in proto.metadata_props if entry.key == _METADATA_KEY]
+    layers = msgspec.json.decode(stored.value, type=dict[str, Int8])
+    proto.metadata_props.remove(stored)
+    if proto.graph.node[0].name == _EACH_WINDOW:
+        _inline_scan(proto.graph)
+    _inline_branch(proto.graph, "else_branch")
     return proto.SerializeToString(), layers
+
+
+def shortcut(model: bytes) -> Shortcut | None:
+    """None if there is nothing to leave out. An `If` that watches a computed value stays."""
+    proto = _with_control_flow(model)
+    if proto is None:
+        return None
+    graph = proto.graph
+    is_scanned = graph.node[0].name == _EACH_WINDOW
+    if is_scanned:
+        graph.CopyFrom(attributes(graph.node.pop())["body"])
+    limit = _window_limit(graph)
+    if limit < math.inf:
+        _inline_branch(graph, "then_branch")
+    elif not is_scanned:
+        return None
+    if graph.node[-1].op_type == "Reshape":  # it changes no number, and takes a microsecond
+        result = graph.node.pop().input[0]
+        graph.output[0].CopyFrom(helper.make_value_info(result, onnx.TypeProto()))
+    shape = tuple(dim.dim_value for dim in graph.input[0].type.tensor_type.shape.dim)
+    return Shortcut(proto.SerializeToString(), graph.input[0].name, shape, graph.output[0].name, limit)
 
 
 def with_guarded(network: Network, layers: dict[str, Int8]) -> Network:
@@ -137,6 +171,26 @@ def without_dynamic_int8(network: Network) -> Network:
     """The network with its dynamic int8 layers as float."""
     weighted = (layer for layer in network.layers if isinstance(layer, Conv | Recurrent))
     return network.replacing(*(replace(layer, int8=None) for layer in weighted if layer.int8 and not layer.int8.static))
+
+
+def _with_control_flow(model: bytes) -> onnx.ModelProto | None:
+    """The model, parsed, if ticktrim put a guard in it."""
+    if _METADATA_KEY.encode() not in model:  # spares most models a parse
+        return None
+    proto = onnx.load_from_string(model)
+    is_recorded = any(entry.key == _METADATA_KEY for entry in proto.metadata_props)
+    has_guard = any(node.name in (_EACH_WINDOW, _WITHIN_LIMITS) for node in proto.graph.node)
+    return proto if is_recorded and has_guard else None
+
+
+def _window_limit(graph: onnx.GraphProto) -> float:
+    """The lowest limit of an `If` that watches only the window's own numbers. Infinite if there is no such `If`."""
+    checks = needed_nodes(graph.node, [node.input[0] for node in graph.node if node.name == _WITHIN_LIMITS])
+    if not _READS_WINDOW.issuperset(node.op_type for node in checks):
+        return math.inf
+    names = {node.input[1] for node in checks if node.op_type == "Less"}
+    limits = (float(numpy_helper.to_array(tensor)) for tensor in graph.initializer if tensor.name in names)
+    return min(limits, default=math.inf)
 
 
 def _with_batch(value: onnx.ValueInfoProto, batch: int | str) -> onnx.ValueInfoProto:
@@ -167,13 +221,14 @@ def _inline_scan(graph: onnx.GraphProto) -> None:
         value.type.tensor_type.shape.dim[0].dim_value = 1
 
 
-def _inline_else_branch(graph: onnx.GraphProto) -> None:
+def _inline_branch(graph: onnx.GraphProto, which: str) -> None:
     nodes = []
     for node in graph.node:
         if node.name == _WITHIN_LIMITS:
-            branch = attributes(node)["else_branch"]
+            branch = attributes(node)[which]
             graph.initializer.extend(branch.initializer)
-            nodes += [*branch.node, helper.make_node("Identity", [branch.output[0].name], node.output)]
+            _rename_values(branch, {branch.output[0].name: node.output[0]})
+            nodes += branch.node
         else:
             nodes.append(node)
     kept = needed_nodes(nodes, [graph.output[0].name])

@@ -1,5 +1,6 @@
 """A user's dense model and market data, loaded, matched and split: where `sweep` and `compress` begin."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,9 @@ Reader = Callable[..., Ticks]  # takes `meaning` and `allow_nan` as `read` does,
 Data = Location | Sequence[Location] | np.ndarray | Ticks | Reader
 
 _TIMING_ROWS = 4096
+_USUAL_SIZE_ROWS = 100_000
+_FREAK_SHARE = 1e-4  # of a column's values, the largest, which do not count towards its usual size
+_MOST_PLAUSIBLE = 100  # times the usual size. A tick is flagged within 5 times this.
 _EXPORT_WINDOWS = 256  # on which a torch module is compared with its export
 _CHECKED_WINDOWS = 24  # on which lowering and the step are compared with onnxruntime
 _MIN_WINDOWS = 50  # in each part: a fidelity over fewer says nothing about the next ticks
@@ -95,14 +99,27 @@ class Dataset:
         return gaps_s if len(gaps_s) else None
 
     def input_ranges(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """Each input's lowest and highest value over the training rows."""
+        """Each input's lowest and highest value over the training rows, cut off where only a freak would reach.
+
+        One bad print in those rows would otherwise keep every later one from being flagged.
+        """
         ends = self.splits.train.ends
         stretches = np.split(ends, np.flatnonzero(np.diff(ends) != 1) + 1)
         parts = [self.ticks.rows[run[0] + 1 - self.model.signature.window : run[-1] + 1] for run in stretches]
         # A column that is always missing gets the range of 0 alone.
         low = np.nan_to_num(np.fmin.reduce([np.fmin.reduce(part) for part in parts]))
         high = np.nan_to_num(np.fmax.reduce([np.fmax.reduce(part) for part in parts]))
-        return tuple(low.tolist()), tuple(high.tolist())
+        sampled = self.ticks.rows[ends[evenly(len(ends), _USUAL_SIZE_ROWS)]]
+        largest = np.array([_largest_plausible(column) for column in sampled.T])
+        return tuple(np.maximum(low, -largest).tolist()), tuple(np.minimum(high, largest).tolist())
+
+
+def _largest_plausible(column: np.ndarray) -> float:
+    """A multiple of its root mean square. Zeros are left out, so that a column of rare events keeps its range."""
+    sizes = np.abs(column, dtype=np.float64)
+    freaks = math.ceil(_FREAK_SHARE * len(sizes))
+    usual = np.sort(sizes[sizes > 0])[:-freaks]  # NaN is left out too
+    return _MOST_PLAUSIBLE * math.sqrt(np.square(usual).mean()) if len(usual) else math.inf
 
 
 def load_dataset(model: "Location | torch.nn.Module", data: Data, options: ModelOptions = NO_OPTIONS) -> Dataset:

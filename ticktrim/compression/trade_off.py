@@ -20,12 +20,14 @@ def trace_trade_off(
     allocations = (allocate(Target(relative_cost=0.0, max_loss=loss))[0] for loss in _LOSSES)
     points = []
     for widths in {tuple(allocation.widths.items()) for allocation in allocations}:
-        network = materials.pruner.prune(dict(widths))
+        in_float = materials.pruner.prune(dict(widths))
+        networks = [in_float]  # int8 was chosen for other widths, and slows a small model down
         if int8.precisions:
-            network = quantize(network, int8.precisions, calibrate(network, materials.probes.range_windows))
-        model = Model(network, "candidate")
-        speedup, _ = engine.speedup(model)
-        points.append(TradeOff(speedup, max(sample.fidelity_of(model), WORST_FIDELITY)))
+            networks.append(quantize(in_float, int8.precisions, calibrate(in_float, materials.probes.range_windows)))
+        for network in networks:
+            model = Model(network, "candidate")
+            speedup, _ = engine.speedup(model)
+            points.append(TradeOff(speedup, max(sample.fidelity_of(model), WORST_FIDELITY)))
     return frontier(points)
 
 

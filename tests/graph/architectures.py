@@ -230,7 +230,7 @@ TYPED = {
         *(nn.Linear(20, 14), turn, nn.Linear(6, 1), nn.ReLU(), nn.Flatten(), head(14)),
     ),
     "inverted": lambda: chain(
-        nn.LayerNorm(F),
+        nn.Linear(F, F),
         turn,
         nn.Linear(T, 16),
         nn.TransformerEncoderLayer(16, 2, 24, batch_first=True),
@@ -238,7 +238,7 @@ TYPED = {
         head(16),
     ),
     "patches": lambda: chain(
-        nn.LayerNorm(F),
+        nn.Linear(F, F),
         lambda x: torch.stack([turn(x)[..., start : start + 6] for start in (0, 3, 6)], 2),
         *(nn.Linear(6, 10), nn.GELU(), nn.Flatten(), head(F * 30)),
     ),

@@ -48,7 +48,7 @@ proto: $(DEV)  ## regenerate ticktrim/wire from proto/
 
 .PHONY: demo-model
 demo-model: $(DEV)  ## retrain the model that `ticktrim demo` ships, on the simulated market
-	$(BIN)/python -m ticktrim train simulated --arch lstm --window 100 --width 128 --steps 600 --out ticktrim/demo/model.onnx --replace
+	$(BIN)/python -m ticktrim train simulated --arch lstm --window 40 --width 128 --steps 600 --out ticktrim/demo/model.onnx --replace
 
 # Both need a C++ compiler and Debian's libgrpc++-dev, libprotobuf-dev, protobuf-compiler-grpc and pkg-config.
 GRPC_FLAGS = -std=c++17 -O2 $(shell pkg-config --cflags --libs grpc++ protobuf)

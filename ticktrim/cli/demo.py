@@ -11,7 +11,7 @@ def demo(
         "ticktrim-demo"
     ),
 ) -> None:
-    """Compress a small shipped model to a budget, serve it, and replay simulated ticks over gRPC."""
+    """Compress a small shipped model, serve it, and watch it hold its budget as simulated ticks triple."""
     from ticktrim.demo.tour import tour
 
     tour(out)

@@ -16,7 +16,7 @@ from ticktrim.system.process import Child
 
 @contextmanager
 def serving(path: Path) -> Iterator[str]:
-    """Serves a model or a bundle on a free loopback port, whose address this yields."""
+    """Serves a bundle on a free loopback port, whose address this yields."""
     with Child(_serve, path.resolve()) as child:
         try:
             address = child.connection.recv()
@@ -27,6 +27,6 @@ def serving(path: Path) -> Iterator[str]:
 
 def _serve(connection: Connection, path: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="ticktrim-") as state:
-        settings = Settings(path, reprune="off", state=Path(state) if path.is_dir() else None)
+        settings = Settings(path, state=Path(state))
         options = Options(Endpoints(grpc=(Address("127.0.0.1", 0),), metrics=None))
         serve_paths([settings], options, lambda ready: connection.send(ready.addresses[0]))

@@ -1,76 +1,80 @@
-"""The whole road in a minute: serve the dense model, compress it, serve the bundle, compare."""
+"""The whole road in one go: compress a model, serve it, triple the tick rate, and watch the loop hold the budget."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ticktrim.bundle.manifest import Calls
+from ticktrim.bundle.manifest import Manifest
 from ticktrim.bundle.store import MANIFEST, REPORT, check_destination, read_bundle
 from ticktrim.client.outcome import Replay
 from ticktrim.compression.pipeline import compress
 from ticktrim.compression.report.text import layer_table
 from ticktrim.demo.server_process import serving
-from ticktrim.errors import BudgetError, InputError, TicktrimError
-from ticktrim.fidelity import fidelity
-from ticktrim.graph.source import read_model, signature_of
+from ticktrim.engine.model import load
+from ticktrim.errors import InputError, TicktrimError
+from ticktrim.graph.source import read_model
 from ticktrim.market.read import read
+from ticktrim.measure.engine import time_back_to_back
 from ticktrim.measure.served import replay_all
 from ticktrim.units import aligned, format_us
 
 MODEL = Path(__file__).with_name("model.onnx")
-_TICKS = 1500
-_RATE_HZ = 500.0
-# The budget, as shares of the dense model's latency: low enough that it takes pruning as well as int8.
-_BUDGET_OF_P99 = 0.4
-_BUDGET_OF_P50 = 0.7
+_COMPRESSED_ON_ROWS = 2000  # far fewer than a real model deserves, to keep the demo short
+_SPEEDUP = 1.5
+_DENSE_LOAD = 0.5  # the share of a core that the dense model would take at the calm rate, on any machine
+_MOST_RATE_HZ = 4000.0  # so that this process can still send three times as many
+_CALM_S = 3
+_BUSY_S = 10
+_BUSY_FACTOR = 3
 
 
 def tour(out: Path) -> None:
     if (out / MANIFEST).exists() and not _is_ours(out):
         raise InputError(f"{out} holds something that the demo did not write: choose another --out")
     check_destination(out, overwrite=True)
-    ticks = read(["simulated"])
-    rows = ticks.for_model(signature_of(read_model(MODEL))).rows[-_TICKS:]  # test rows: compress never sees them
+    dense = load(MODEL)
+    rows = read(["simulated"]).for_model(dense.signature).rows
+    earlier, later = rows[:_COMPRESSED_ON_ROWS], rows[_COMPRESSED_ON_ROWS:]
+    [timing] = time_back_to_back([dense], earlier, "stream")
+    rate_hz = min(round(1e6 * _DENSE_LOAD / timing.work_us, -1), _MOST_RATE_HZ)
 
-    def measure(address: str, calls: Calls) -> Replay:
-        return replay_all(address, rows, calls=calls, rate_hz=_RATE_HZ)
+    print(f"1/2 Compressing an LSTM that was trained on a simulated market, for {rate_hz:,.0f} ticks/s", flush=True)
+    outcome = compress(MODEL, earlier, out, speedup=_SPEEDUP, rate_hz=rate_hz, finetune_steps=0, replace=True)
+    print(f"\n{layer_table(outcome)}\n")
 
-    print("1/3 Serving the dense model, an LSTM trained on a simulated market", flush=True)
-    with serving(MODEL) as address:
-        dense = measure(address, "window")
-    latency_us = dense.summary()["tick_latency_us"]
-    budget_us = round(min(_BUDGET_OF_P99 * latency_us["p99"], _BUDGET_OF_P50 * latency_us["p50"]))
-
-    print(f"2/3 Its p99 is {format_us(latency_us['p99'])}. Compressing it to {format_us(budget_us)}", flush=True)
-    fit = partial(
-        compress, MODEL, ticks, out, calls="window", precision="int8", finetune_steps=0, ladder=False, replace=True
-    )
-    try:
-        outcome = fit(budget_us=budget_us, rate_hz=_RATE_HZ)
-    except BudgetError:
-        print("    This machine is too busy to hold that budget, so asking for a 4× speed-up instead", flush=True)
-        outcome = fit(speedup=4, rate_hz=100)
-    print(f"\n{layer_table(outcome)}\n\n3/3 Serving the bundle", flush=True)
+    budget = format_us(outcome.manifest.budget_us)
+    print(f"2/2 Serving it over gRPC with a budget of {budget}. After {_CALM_S} s the tick rate triples", flush=True)
+    times_ns = _arrivals_ns(rate_hz)
     with serving(out) as address:
-        runs = {
-            "dense, window calls": dense,
-            "compressed, window calls": measure(address, "window"),
-            "compressed, stream calls": measure(address, "stream"),
-        }
-
-    table: list[tuple[str, ...]] = [
-        (f"{_RATE_HZ:g} simulated ticks/s", "tick p50", "tick p99", "round trip p99", "fidelity")
-    ]
-    for name, run in runs.items():
-        summary = run.summary()
-        times_us = *(summary["tick_latency_us"][p] for p in ("p50", "p99")), summary["round_trip_us"]["p99"]
-        table.append((name, *map(format_us, times_us), f"{fidelity(_signals(run), _signals(dense)):.4f}"))
-    print(f"\n{aligned(table)}\n\nBudget: {format_us(outcome.manifest.budget_us)}\nReport: {(out / REPORT).resolve()}")
+        ticks = later.take(np.arange(len(times_ns)), axis=0, mode="wrap")
+        run = replay_all(address, ticks, times_ns=times_ns, rate_hz=None, timeout_s=60)
+    print(f"\n{_timeline(run, outcome.manifest)}\n")
+    answered = run.has_signal[dense.signature.window - 1 :]
+    print(f"{answered.sum():,} of the {len(answered):,} ticks that ended a full window got a signal.")
+    print(f"Report: {(out / REPORT).resolve()}")
 
 
-def _signals(run: Replay) -> np.ndarray:
-    return run.signals[run.has_signal]
+def _arrivals_ns(rate_hz: float) -> np.ndarray:
+    """Poisson arrivals: calm, and then busy."""
+    random = np.random.default_rng(0)
+    calm_s = random.uniform(0, _CALM_S, round(rate_hz * _CALM_S))
+    busy_s = random.uniform(_CALM_S, _CALM_S + _BUSY_S, round(rate_hz * _BUSY_FACTOR * _BUSY_S))
+    return (np.sort(np.concatenate([calm_s, busy_s])) * 1e9).astype(np.int64)
+
+
+def _timeline(run: Replay, manifest: Manifest) -> str:
+    """A row for each second."""
+    fidelities = {rung.version: f"{rung.test_fidelity:.4f}" for rung in manifest.ladder}
+    table = [("second", "ticks", "tick p99", "", "round trip p99", "model", "fidelity")]
+    for second in range(_CALM_S + _BUSY_S):
+        within = run.has_signal & (run.due_s.astype(int) == second)
+        p99_us = float(np.percentile(run.tick_latency_us[within], 99))
+        verdict = "over budget" if p99_us > manifest.budget_us else ""
+        round_trip = format_us(float(np.percentile(run.round_trip_us[within], 99)))
+        version = run.version[within][-1]
+        fidelity = fidelities.get(version, "re-pruned")
+        table.append((str(second + 1), f"{within.sum():,}", format_us(p99_us), verdict, round_trip, version, fidelity))
+    return aligned(table)
 
 
 def _is_ours(out: Path) -> bool:

@@ -3,7 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from importlib.metadata import version
 from pathlib import Path
+
+from ticktrim.engine.kernels.cpu import CPU
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -20,8 +23,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
+def measured_on() -> str:
+    """The line under each table: the machine, the kind of CPU that the kernels are built for, and the libraries."""
+    facts = dict(re.findall(r"^(model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    name = f"{facts['model name']}, family {facts['cpu family']}" if "model name" in facts else CPU.architecture
+    libraries = " and ".join(f"{library} {version(library)}" for library in ("onnxruntime", "grpcio"))
+    return f"*Measured on {os.cpu_count()} cores ({name}, `{CPU.name}`), with {libraries}.*"
+
+
 def publish(page: str, name: str, text: str) -> None:
-    """Prints `text` and puts it between `<!-- name -->` and `<!-- /name -->` in a page of the docs."""
+    """Prints `text` and where it was measured, and puts both between `<!-- name -->` and `<!-- /name -->` in a page."""
+    text = f"{text}\n\n{measured_on()}"
     print(f"\n{name}\n{text}", flush=True)
     path, start, end = DOCS / page, f"<!-- {name} -->", f"<!-- /{name} -->"
     pattern = f"{re.escape(start)}.*?{re.escape(end)}"

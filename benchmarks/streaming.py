@@ -11,7 +11,6 @@ from time import perf_counter, perf_counter_ns
 
 import numpy as np
 import polars as pl
-from llvmlite.binding import get_host_cpu_name
 
 from benchmarks.publish import publish, real_data, table
 from benchmarks.shapes import SHAPES, lstm_shape, random_rows
@@ -176,7 +175,6 @@ def main() -> None:
         with denormals_off():
             publish("benchmarks.md", name, table(["model", *header], [row(subject) for subject in subjects]))
 
-    publish("benchmarks.md", "cpu", f"CPU, as LLVM names it: `{get_host_cpu_name()}`.")
     header = ["window, µs", "answer, µs", "sooner", "windows/s", "ticks/s", "more"]
     report("headline", header, lambda subject: headline(subject, options.seconds))
     header = ["symbols", "answer p50, µs", "answer p99, µs", "ticks/s", "KiB per symbol"]

@@ -2,11 +2,7 @@
 
 import argparse
 import os
-import platform
-import re
 import signal
-from importlib.metadata import version
-from pathlib import Path
 from time import monotonic
 
 from benchmarks.peers import breakdown, cases, chart, clients, in_process, round_trips, tables, transports
@@ -44,7 +40,6 @@ def main() -> None:
             began_s = monotonic()
             results[case.name] = round_trips.measure(case, scale)
             print(tables.servers({case.name: results[case.name]}), f"\n({monotonic() - began_s:.0f} s)\n", flush=True)
-        show("machine", _machine())
         for make in (tables.servers, tables.losses):
             show(make.__name__, make(results))
         chart.draw(results, (cases.CACHE if trial else DOCS / "img") / "round-trips.png")
@@ -59,16 +54,6 @@ def main() -> None:
         show("clients", tables.clients(clients.measure(cases.case("lstm"), scale)))
     if "breakdown" in parts:
         show("breakdown", tables.breakdown(breakdown.measure(cases.case("lstm"), scale)))
-
-
-def _machine() -> str:
-    cpu = dict(re.findall(r"^(model name|cpu family|flags)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    traits = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "hypervisor") if flag in cpu["flags"].split()]
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("grpcio", "onnxruntime", "numba"))
-    return (
-        f"Measured on {os.cpu_count()} cores of an {cpu['model name']} (family {cpu['cpu family']}; "
-        f"{', '.join(traits)}), with Python {platform.python_version()}, {libraries}."
-    )
 
 
 signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no suspended server is left behind

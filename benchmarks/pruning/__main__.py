@@ -1,17 +1,14 @@
 """python -m benchmarks.pruning [PART ...] [--models NAME ...]: the compression tables of docs/benchmarks.md."""
 
 import argparse
-import os
 import time
 from functools import cache
 
-import onnxruntime
-from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_limits
 
 from benchmarks.pruning import ingredients, rival, runs
 from benchmarks.pruning.subject import SPEEDUPS, Subject
-from benchmarks.publish import DOCS, publish, table
+from benchmarks.publish import DOCS, measured_on, publish, table
 
 PAGE = "benchmarks.md"
 PARTS = {  # the header, what makes a model's row, and the models
@@ -43,15 +40,15 @@ def main() -> None:
             except runs.NoBundle as refusal:
                 cells = ["–"] * (len(header) - 2) + [f"no bundle: {refusal}"]
             rows = _published_rows(part) | {name: [name, *cells]}
-            machine = f"{os.cpu_count()} `{get_host_cpu_name()}` cores with onnxruntime {onnxruntime.__version__}"
-            text = table(header, [rows[each] for each in names if each in rows])
-            publish(PAGE, part, f"{text}\n\nMeasured on {machine}.")
+            publish(PAGE, part, table(header, [rows[each] for each in names if each in rows]))
             print(f"{name} took {time.monotonic() - start:.0f} s", flush=True)
 
 
 def _published_rows(part: str) -> dict[str, list[str]]:
     """By model. A row takes minutes, so each is written as it comes and can be measured again alone."""
     text = (DOCS / PAGE).read_text("utf-8").split(f"<!-- {part} -->")[1].split(f"<!-- /{part} -->")[0]
+    if measured_on() not in text:
+        return {}  # one table never mixes machines
     return {row[0]: row for row in (line[2:-2].split(" | ") for line in text.splitlines())}
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+import torch
 
 from tests.graph import zoo
 from ticktrim.compression.pruning.calibration import weight_layers
@@ -13,6 +14,7 @@ from ticktrim.engine.model import Model
 from ticktrim.errors import InputError
 from ticktrim.fidelity import fidelity
 from ticktrim.graph.emit import emit
+from ticktrim.graph.export import export
 from ticktrim.graph.guard import guarded, shortcut
 from ticktrim.graph.layers import Activation, Int8, Opaque
 from ticktrim.graph.lower import lower
@@ -58,6 +60,40 @@ def test_every_way_of_calling_agrees_and_an_outlier_costs_no_fidelity(name, kind
         least = 0.998 if kind == "static" and outlier == 1 else 0.999
         assert fidelity(streamed(model, windows)[::2], alone[::2]) >= least
         assert fidelity(alone[::2], zoo.reference(zoo.model(name), windows[::2])) >= 0.998
+
+
+class SideDoor(torch.nn.Module):
+    """The newest ticks reach the second layer without passing the first."""
+
+    def __init__(self, before):
+        super().__init__()
+        torch.manual_seed(0)
+        self.before = before
+        self.first = torch.nn.Linear(16, 16)
+        self.rest = torch.nn.Sequential(torch.nn.Linear(32, 16), torch.nn.ReLU(), torch.nn.Linear(16, 3))
+
+    def forward(self, window):
+        hidden = self.first(self.before(window[:, :4]).flatten(1)).relu()
+        return self.rest(torch.cat([hidden, window[:, 4:].flatten(1).relu()], 1))
+
+
+@pytest.mark.parametrize("before", [torch.nn.Identity(), torch.nn.LeakyReLU()])
+def test_an_outlier_that_passes_by_the_first_int8_layer_is_caught(before):
+    dense = export(SideDoor(before), torch.zeros(1, 8, 4))
+    model = Model(emit(in_int8(lower(dense), "static")), "side door")
+    windows = windows_with(1000, model.signature)[::2]
+    signals = zoo.reference(model.onnx, windows)
+    assert fidelity(signals, zoo.reference(dense, windows)) >= 0.999
+    assert fidelity(streamed(model, windows), signals) >= 0.999
+
+
+def test_score_gives_a_stream_s_bits_around_outliers():
+    model = Model(emit(in_int8(zoo.network("mlp"), "dynamic")), "mlp")
+    rows = np.concatenate(windows_with(1000, model.signature))
+    stream = model.stream()
+    pushed = [stream.push(row) for row in rows]
+    first = model.signature.window - 1
+    np.testing.assert_array_equal(model.score(rows)[first:], pushed[first:])
 
 
 def test_an_ordinary_window_runs_as_int8():

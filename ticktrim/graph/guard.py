@@ -13,7 +13,7 @@ That holds under stock onnxruntime, at a few microseconds a call. ticktrim's own
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,8 +23,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ticktrim.graph.builder import PRODUCER, Builder, Tensor, needed_nodes
-from ticktrim.graph.layers import Conv, Int8, Layer, Recurrent, int8_of
-from ticktrim.graph.network import Network
+from ticktrim.graph.layers import Conv, Crop, Int8, Layer, Recurrent, int8_of
+from ticktrim.graph.network import INPUT, Network
 from ticktrim.graph.trace import attributes, subgraphs
 
 # This metadata entry holds, by name, the `Int8` of each layer that has a limit. Release 0.1.0 did not write it.
@@ -65,17 +65,31 @@ def beyond_limits(layer: Layer) -> Layer:
 
 
 def watched_values(network: Network) -> dict[str, float]:
-    """What the first guarded layer on each path reads, with its limit. Later layers' inputs follow from those."""
-    limits = {}
-    behind_guard: set[str] = set()
+    """Values with their limits, such that every path from the window to a guarded layer passes through one.
+
+    Those are what the first guarded layers read. Later layers' inputs follow from them.
+    """
+    limits: dict[str, float] = {}
     for layer in network.needed([network.output]):
         int8 = int8_of(layer)
-        if behind_guard.intersection(layer.inputs):
-            behind_guard.add(layer.name)
-        elif int8 and int8.limit is not None:
-            limits[layer.inputs[0]] = int8.limit
-            behind_guard.add(layer.name)
+        if int8 is None or int8.limit is None:
+            continue
+        value = _with_sibling_crops(network, layer.inputs[0])
+        if value in limits or _is_exposed(network, value, limits):
+            limits[value] = min(int8.limit, limits.get(value, math.inf))
     return limits
+
+
+def _with_sibling_crops(network: Network, value: str) -> str:
+    """The whole of what `value` is cropped from, if other layers read that too, as a residual connection does."""
+    crop = network.by_name.get(value)
+    return crop.inputs[0] if isinstance(crop, Crop) and len(network.readers[crop.inputs[0]]) > 1 else value
+
+
+def _is_exposed(network: Network, value: str, watched: Collection[str]) -> bool:
+    """Whether the window reaches `value` by a path that passes through none of `watched`."""
+    upstream = {value, *(name for layer in network.needed([value], given=watched) for name in layer.inputs)}
+    return INPUT in upstream and INPUT not in watched
 
 
 def mixes_windows(network: Network) -> bool:

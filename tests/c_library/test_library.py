@@ -42,10 +42,20 @@ def with_float64(is_cast):
     return draft.network()
 
 
+def guarded_int8():
+    """The limit is so low that some ticks pass it and others do not."""
+    draft = networks.Draft(6, 20)
+    draft.conv(70, L.Span(6), int8=L.Int8(limit=2.0))
+    draft.activation("relu")
+    draft.conv(64, int8=L.Int8(limit=2.0))
+    return draft.network()
+
+
 NETWORKS = {
     "float": deeplob_like,
     "static int8": lambda: quantized(deeplob_like(), "static"),
     "dynamic int8": lambda: quantized(deeplob_like(), "dynamic"),
+    "guarded int8": guarded_int8,
     "float64 ticks": lambda: with_float64(is_cast=True),
     "float64 signal": lambda: with_float64(is_cast=False),
     "carried state": lambda: lower(adapt(stateful_lstm(layers=2))),

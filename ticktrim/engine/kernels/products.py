@@ -173,13 +173,21 @@ def _list_nonzeros(code: Code, call: Call, row: Row) -> Value:
     for segment in call.each_segment():
         source = row.segment(segment)
         first_row = call.weight_block(segment) * call.inner
-        for k in code.range(call.inner):
+        for k in code.range(_is_all_zero(code, source, call.inner * 4).where(0, call.inner)):
             x = code.load(FLOAT, source, k * 4)
             entry = count.get() * NONZERO.itemsize
             code.store(x, call.nonzeros, entry + offset_of(NONZERO, "value"))
             code.store((first_row + k).convert("trunc", WORD), call.nonzeros, entry + offset_of(NONZERO, "weight_row"))
             count.set(count.get() + x.differs(0.0).convert("zext", INT))
     return count.get()
+
+
+def _is_all_zero(code: Code, source: Value, size: Value) -> Value:
+    """Of `size` bytes. A guarded int8 layer's excess nearly always is, and whole vectors show that quickly."""
+    marks = Variable(code.value(INT, 0))
+    for start in code.range(size, VECTOR_BYTES):
+        marks.set(marks.get() + code.load_first(size - start, source + start).differs(0).as_bits())
+    return marks.get().equals(0)
 
 
 def _add_byte_products(total: Value, unsigned: Value, signed: Value) -> Value:

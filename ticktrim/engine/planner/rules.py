@@ -174,11 +174,11 @@ class Derivation:
         if layer.int8 is None or layer.int8.limit is None:
             return product(layer, x, has_zeros)
         in_float = replace(layer, int8=None)
-        if has_zeros or layer.depthwise or self._network.shapes[layer.name][:2] != (1, 1):
+        if layer.depthwise or self._network.shapes[layer.name][:2] != (1, 1):
             return product(in_float, x, has_zeros)
-        limit = np.full(shape[1:], layer.int8.limit, np.float32)
-        capped = self._accumulate(source, "min", x, [constant(limit)])
-        clipped = self._accumulate(source, "max", capped, [constant(-limit)])
+        clipper = self._new_op(source, Kernel.ACCUMULATE, variant=ACCUMULATIONS.index("add"))  # adds nothing
+        clipper.epilogue.append(("clip", padded(np.array([-layer.int8.limit, layer.int8.limit], np.float32))))
+        clipped = self._step_by_step(clipper, x)
         excess = self._accumulate(source, "sub", x, clipped)
         rounded = product(replace(layer, int8=Int8(), bias=np.zeros_like(layer.bias)), clipped, is_sparse=False)
         return self._accumulate(layer.name, "add", rounded, product(in_float, excess, is_sparse=True))

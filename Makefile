@@ -19,7 +19,7 @@ $(DEV): pyproject.toml
 	.venv-demo/bin/pip install --quiet --editable .
 	touch $@
 
-demo: .venv-demo/.installed  ## compress a small model, serve it and replay ticks against it
+demo: .venv-demo/.installed  ## compress a small model, serve it, and watch it hold its budget as the ticks triple
 	.venv-demo/bin/ticktrim demo
 
 test: $(DEV) $(if $(shell command -v npm),build/node)  ## run the tests

@@ -79,9 +79,16 @@ def hold_or_restart(
         pairs = zip(reversed(ticks), reversed(window_rows()), strict=False)
         return ticks[-1].sequence == newest and all(each.row == row for each, row in pairs)
 
+    def overtakes(last: HeldTick) -> bool:
+        if len(held) == 1 and newest != 1:  # one stray tick is no new feed, unless the old one was as short
+            return False
+        if last.sequence == newest:
+            return not repeats_the_window(held)
+        # The new feed may skip the old newest number. Duplicates and late arrivals are never later than its tick.
+        return 0 < newest_time_ns < last.event_time_ns and last.row not in window_rows()
+
     if not is_repeat(newest, tick.sequence):
-        overtakes = len(held) > 1 and held[-1].sequence == newest
-        if overtakes and not repeats_the_window(held):
+        if held and overtakes(held[-1]):
             return True
         held.clear()
         return False

@@ -12,6 +12,7 @@ from ticktrim.client.pacing import poisson_s
 from ticktrim.runtime.limits import Limits
 from ticktrim.runtime.runtime import Runtime, warmed
 from ticktrim.runtime.runtimes import Runtimes
+from ticktrim.runtime.sender_clock import SenderClock
 from ticktrim.server.signals import TickConversation
 from ticktrim.wire.codec import PackedTick
 
@@ -45,7 +46,7 @@ def measure(case: Case, scale: float) -> dict[str, float]:
 def _handler_us(case: Case, messages: list[bytes], scale: float) -> dict[str, float]:
     """The server's own code, called here with a pause and the catch-up between ticks."""
     runtime = Runtime(warmed(case.model.read_bytes(), case.name), Limits())
-    conversation = TickConversation(Runtimes(runtime))
+    conversation = TickConversation(Runtimes(runtime), SenderClock())
     symbol = runtime.open_symbol()
     stream = runtime.model.stream()
     rows = [window[-1].tobytes() for window in case.windows]

@@ -3,10 +3,11 @@
 from collections import deque
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ticktrim.client.request_log import RequestLog
+from ticktrim.client.request_log import ReplicaError, RequestLog
 from ticktrim.wire import signals_pb2 as pb
 
 MODEL = pb.Description(window=3, features=1, dtype="float32", break_s=1)
@@ -71,3 +72,24 @@ def test_every_reply_is_that_of_an_unbroken_run(steps):
     while replies:
         log.receive(replies.popleft())
     assert [request.reply.SerializeToString() for request, _ in pairs] == [reply for _, reply in pairs]
+
+
+def test_a_break_that_only_the_server_knows_of_restarts_the_clients_copy():
+    log, sent = RequestLog(MODEL), []
+    for value, restarted in ((1, False), (2, True), (3, False)):
+        log.unsent.append(log.request(pb.ACTION_PUSH, "A", np.float32([value]), 0, value, 0, 0))
+        log.flush(sent.append)
+        log.receive(pb.Reply(status=pb.STATUS_OK, restarted=restarted).SerializeToString())
+    log.stream_lost()
+    log.unsent.append(log.request(pb.ACTION_PUSH, "A", np.float32([4]), 0, 4, 0, 0))
+    log.flush(sent.append, now_ns=77)
+    refill = pb.Tick.FromString(sent[-2])
+    assert (refill.floats, refill.send_time_ns) == ([2, 3], 77)
+
+
+def test_a_replica_may_begin_to_take_missing_values_but_not_stop():
+    log, lenient = RequestLog(MODEL), pb.Description(missing=True)
+    lenient.MergeFrom(MODEL)
+    log.accept(lenient)
+    with pytest.raises(ReplicaError, match="no missing values"):
+        log.accept(MODEL)

@@ -297,6 +297,19 @@ async def test_a_reversed_bundle_is_held_across_restarts_until_it_is_released(bu
 
 
 @on_a_loop
+async def test_a_bundle_that_is_held_over_a_restart_stays_out_when_the_next_is_held_too(bundle):
+    path, good = bundle
+    async with running(path) as replica:
+        bundles.write(path, seed=1, classes=REVERSED)
+        await replica.live(3)
+    async with running(path) as replica:
+        bundles.write(path, seed=2, classes=REVERSED)
+        await replica.live(3)
+        assert await set_pin(replica, good.model.version) and await set_pin(replica, None)
+        assert (replica.version, replica.alert("bundle_held")) == (good.model.version, 1)
+
+
+@on_a_loop
 async def test_a_hold_ends_when_another_bundle_takes_the_path(bundle):
     path, good = bundle
     async with running(path) as replica:

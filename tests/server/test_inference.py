@@ -125,7 +125,7 @@ def test_tritons_timeout_is_a_deadline(client):
     with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
         client.infer("lstm", inputs(ROWS[None, :WINDOW]), **late)
     skipped = client.infer("lstm", inputs(ROWS[:WINDOW]), sequence_id=4, sequence_start=True, **late)
-    assert {"expired", "stale"} <= set(skipped.get_response().parameters) and not skipped.as_numpy("signal").size
+    assert "expired" in skipped.get_response().parameters and not skipped.as_numpy("signal").size
     following = client.infer("lstm", inputs(ROWS[WINDOW]), sequence_id=4, sequence_end=True)
     assert same(following.as_numpy("signal"), SIGNALS[1:2])
 

@@ -9,6 +9,7 @@ from testkit.models import BREAK_S, FEATURES, WINDOW, lstm
 from testkit.signals_pb2_grpc import SignalServiceStub
 from testkit.talk import Conversation, connect, describe, expected, random_rows, same
 from ticktrim.bundle.manifest import version_of
+from ticktrim.runtime.limits import Limits
 from ticktrim.wire import signals_pb2 as pb
 
 MODEL = lstm()
@@ -97,7 +98,7 @@ def test_a_refused_tick_can_be_sent_again(talk):
 def test_late_ticks_are_stale_and_those_past_their_deadline_enter_with_no_signal(lstm_server, talk):
     long_ago_ns = time.time_ns() - 100 * 10**9
     expired = lstm_server.metric("ticktrim_expired_total")
-    talk.push_all("A", ROWS[:WINDOW])
+    talk.ask(symbol="A", action=pb.ACTION_PRIME, floats=ROWS[:WINDOW].ravel(), send_time_ns=time.time_ns())
     late = talk.ask(symbol="A", sequence=WINDOW + 1, floats=ROWS[WINDOW], send_time_ns=long_ago_ns)
     assert late.stale and same(late.signal, SIGNALS[1])
     for at in range(WINDOW + 1, 40):
@@ -167,3 +168,12 @@ def test_a_message_over_the_limit_is_refused(small):
     with pytest.raises(grpc.RpcError) as raised:
         small[1].ask(symbol="A", doubles=np.ones(150_000), action=pb.ACTION_PRIME)
     assert raised.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_client_whose_clock_is_behind_gets_no_stale_replies_for_it(talk):
+    late = []
+    for row in ROWS[:WINDOW]:
+        began_ns = time.time_ns()
+        reply = talk.ask(symbol="A", floats=row, send_time_ns=began_ns - 100 * 10**9)
+        late.append((reply.stale, time.time_ns() - began_ns > Limits.max_age_s * 1e9))
+    assert (True, False) not in late

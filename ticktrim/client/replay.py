@@ -174,7 +174,7 @@ class _Replayer:
         answered_before = self._answered
         self._silent_since_s = monotonic()
         try:
-            self._log.flush(self._link.send)  # what a lost stream left unanswered
+            self._log.flush(self._link.send, time_ns())  # what a lost stream left unanswered
             while self._answered < len(self._schedule):
                 self._step()
         except ReplicaError as error:

@@ -128,24 +128,27 @@ class RequestLog:
             del self._windows[symbol]  # earlier requests keep the old one, in case they must be sent again
         return Request(action, window, rows, sequence, event_time_ns, body + tail + self._options, deadline_s)
 
-    def flush(self, send: Callable[[bytes], None]) -> None:
-        """A symbol is refilled just before its own next tick, so that no tick waits for all the others."""
+    def flush(self, send: Callable[[bytes], None], now_ns: int = 0) -> None:
+        """A symbol is refilled just before its own next tick, so that no tick waits for all the others.
+
+        On a new stream, give the time: refills carry it, and so the replica sees how old the ticks after them are.
+        """
         while self.unsent:
             request = self.unsent.popleft()
             window = request.window
             if window.stream != self._stream:
                 window.stream = self._stream
                 if window.rows and request.action != _RESET:
-                    for message in self._refill(window):
+                    for message in self._refill(window, now_ns):
                         self.in_flight.append(None)
                         send(message + self._options)
             self.in_flight.append(request)
             send(request.message)
 
-    def _refill(self, window: SymbolWindow) -> list[bytes]:
+    def _refill(self, window: SymbolWindow, now_ns: int) -> list[bytes]:
         """The window, and then the held ticks, which the new replica will refuse and hold as the old one did."""
         rows = np.frombuffer(b"".join(window.rows), self.dtype)
-        prime = encode_tick(window.symbol, window.sequence, rows, window.event_time_ns, 0, _PRIME)
+        prime = encode_tick(window.symbol, window.sequence, rows, window.event_time_ns, now_ns, _PRIME)
         if window.after_gap:
             prime += pb.Tick(rows_after_gap=window.after_gap).SerializeToString()
         return [prime, *(window.head + row + tick_tail(number, time_ns, 0) for row, number, time_ns in window.held)]
@@ -177,27 +180,37 @@ class RequestLog:
         while self.unsent and self.unsent[0].deadline_s <= now_s:
             request = self.unsent.popleft()
             if all_allowed(np.frombuffer(request.rows, self.dtype), self.model.missing):
-                self._enter(request, may_restart=True)
+                self._enter(request, restarted=None)
 
     def accept(self, model: pb.Description) -> None:
         """Goes on with another replica's model, which may be another version but must mean the same."""
-        for field in ("window", "features", "dtype", "inputs", "signal_shape", "outputs", "missing"):
+        for field in ("window", "features", "dtype", "inputs", "signal_shape", "outputs"):
             if getattr(model, field) != getattr(self.model, field):
                 raise ReplicaError(f"its model {model.name} differs from {self.model.name} in `{field}`")
+        if self.model.missing and not model.missing:  # a deploy may begin to take them, but never stop
+            raise ReplicaError(f"its model {model.name} takes no missing values, and {self.model.name} does")
         self.model = model
 
-    def _enter(self, request: Request, may_restart: bool) -> None:
-        """Does to the client's copy of the window what the request did to the server's."""
+    def _enter(self, request: Request, restarted: bool | None) -> None:
+        """Does to the client's copy of the window what the request did to the server's.
+
+        `restarted` is the reply's flag, if there was a reply. It outranks the break that the client knows of,
+        which a deploy may have changed.
+        """
         window = request.window
         rows = request.rows
         sequence = request.sequence
         if request.action == _PUSH:
+            renumbered = False
             if window.sequence and (sequence != window.sequence + 1 or window.held):
-                if not self._admits(window, HeldTick(rows, sequence, request.event_time_ns)):
+                renumbered = self._hold_or_restart(window, HeldTick(rows, sequence, request.event_time_ns))
+                if not renumbered and is_repeat(window.sequence, sequence):
                     return
                 if is_gap(window.sequence, sequence):
                     window.after_gap = 0
-            if may_restart and is_live_break(window.event_time_ns, request.event_time_ns, self._longest_pause_ns):
+            if restarted is None or renumbered:
+                restarted = is_live_break(window.event_time_ns, request.event_time_ns, self._longest_pause_ns)
+            if restarted:
                 window.rows.clear()
             window.rows.append(rows)
             if window.after_gap is not None:
@@ -211,12 +224,12 @@ class RequestLog:
         window.sequence = sequence
         window.event_time_ns = request.event_time_ns
 
-    def _admits(self, window: SymbolWindow, tick: HeldTick) -> bool:
-        """Whether a tick that is out of order enters. If its feed has restarted, the window is replaced first."""
+    def _hold_or_restart(self, window: SymbolWindow, tick: HeldTick) -> bool:
+        """Whether a tick that is out of order shows that its feed has restarted. If so, the window is replaced."""
         held = window.held
         newest = (window.sequence, window.event_time_ns)
         if not hold_or_restart(held, tick, *newest, lambda: window.rows, self.model.window, self._longest_pause_ns):
-            return not is_repeat(window.sequence, tick.sequence)
+            return False
         window.rows.clear()
         window.rows.extend(each.row for each in held)
         window.after_gap = rows_after_gap([each.sequence for each in held])

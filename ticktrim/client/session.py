@@ -304,7 +304,7 @@ class ClientSession:
             self._link.open(self.address)
             self._streaming = True
             self._silent_since_s = now_s
-            log.flush(self._link.send)
+            log.flush(self._link.send, time_ns())
         return found and now_s < deadline_s
 
     def _timeout(self, reason: str) -> TicktrimError:

@@ -48,6 +48,7 @@ class Deployment:
         self.serving = first
         self.pinned: str | None = None
         self.held: Held | None = None
+        self._stand_in: str | None = None  # the version that serves in place of `bundle`, if that is held
         self.ready: dict[str, Loaded] = {}  # what the controller may ask for, so that a step waits for nothing
         self._refused_pins: dict[str, str] = {}
         self._published: Summary | None = None
@@ -67,9 +68,7 @@ class Deployment:
             raise InputError(f"{version} does not load ({type(error).__name__}: {error})") from None
         if model.version != version:
             raise InputError(f"the manifest names {version} for a model that is {model.version}: rerun compress")
-        self._runtime.check_signature(model.signature)
-        if self.serving.model.signature.missing and not model.signature.missing:
-            raise InputError("the new model does not take missing values, as clients expect: serve it as a new server")
+        self._runtime.check_model(model)
         return Loaded(onnx, model)
 
     async def _find(self, version: str) -> Loaded:
@@ -78,12 +77,12 @@ class Deployment:
     @property
     def bundle_is_held(self) -> bool:
         """After a restart the held bundle is the only one there is, and an earlier model stands in for it."""
-        return self.held is not None and self.held.version == self.bundle.manifest.model.version
+        return self._stand_in is not None
 
     @property
     def usual_version(self) -> str:
         """What serves while nothing is pinned and all is calm."""
-        return self.held.instead if self.held and self.bundle_is_held else self.bundle.manifest.model.version
+        return self._stand_in or self.bundle.manifest.model.version
 
     async def prepare(self, bundle: Bundle, versions: list[str]) -> dict[str, Loaded]:
         return {
@@ -119,6 +118,7 @@ class Deployment:
             await self.swap(chosen, "deploy", reason)
         self.bundle = bundle
         self.ready = ready
+        self._stand_in = None
         await self.hold(None)
         return True
 
@@ -127,11 +127,14 @@ class Deployment:
             return self.held.reason  # only an operator ends a hold
         windows = list(live_windows)
         if len(windows) < gate.LEAST_LIVE_WINDOWS:
-            windows += list(self.bundle.calibration[: gate.WINDOWS - len(windows)])
+            calibration = await asyncio.to_thread(lambda: self.bundle.calibration)
+            windows += list(calibration[: gate.WINDOWS - len(windows)])
         return await asyncio.to_thread(gate.reason_to_hold, new, self.serving.model, windows)
 
     async def hold(self, held: Held | None) -> None:
         """Begins a hold, or with None ends any."""
+        if held and held.version == self.bundle.manifest.model.version != held.instead:
+            self._stand_in = held.instead  # it outlasts this hold, if the next bundle is held too
         if held != self.held:
             self.held = held
             reason = f"{held.version} waits for `ticktrim release`, because {held.reason}" if held else None

@@ -10,6 +10,7 @@ from ticktrim.bundle.manifest import Calls
 from ticktrim.flags import FLAGS, STALE
 from ticktrim.runtime.histogram import Histogram, log_edges_ns, quantile
 from ticktrim.runtime.limits import REASONS, Limits
+from ticktrim.runtime.sender_clock import SenderClock
 from ticktrim.system.cores import awake_s
 
 # Neighbours differ by under 10% from 1 µs to 100 ms, so any quantile in that span is right to 10%.
@@ -56,16 +57,24 @@ class Counters:
         self.calls = calls
         self._recent = deque([self.latency.counts()], RECENT_S)
 
-    def count_answer(self, received_ns: int, send_time_ns: int, calls: Calls = "stream") -> tuple[int, int]:
-        """Counts a tick whose reply is ready. Returns its tick latency, and the flag `STALE` or no flag."""
+    def count_answer(
+        self, received_ns: int, send_time_ns: int, sender: SenderClock | None = None, calls: Calls = "stream"
+    ) -> tuple[int, int]:
+        """Counts a tick whose reply is ready. Returns its tick latency, and the flag `STALE` or no flag.
+
+        `sender` is the clock of the stream that the tick came over, if any.
+        """
         self.ticks += 1
-        age_ns = 0
+        now_ns = time.perf_counter_ns()
+        waited_ns: float = 0
         if send_time_ns:
             age_ns = time.time_ns() - send_time_ns
             self.age.observe(age_ns if age_ns > 0 else 0)  # the client's clock may run ahead
-        latency_ns = time.perf_counter_ns() - received_ns
+            if sender:
+                waited_ns = sender.wait_ns(send_time_ns, now_ns)
+        latency_ns = now_ns - received_ns
         self.latencies[calls].observe(latency_ns)
-        if latency_ns > self._max_age_ns or age_ns > self._max_age_ns:
+        if latency_ns > self._max_age_ns or waited_ns > self._max_age_ns:
             self.flags["stale"] += 1
             return latency_ns, STALE
         return latency_ns, 0

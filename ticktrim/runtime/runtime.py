@@ -14,7 +14,7 @@ from ticktrim.engine.checks import SignalError
 from ticktrim.engine.model import Model
 from ticktrim.engine.stream import SLICE_US
 from ticktrim.errors import InputError
-from ticktrim.flags import BURNING_IN, GAP, OUT_OF_RANGE, RESTARTED, gap_lasts
+from ticktrim.flags import GAP, OUT_OF_RANGE, RESTARTED, gap_lasts
 from ticktrim.graph.signature import Meaning, Signature
 from ticktrim.runtime.counters import Counters
 from ticktrim.runtime.limits import Limits, Refusal
@@ -87,14 +87,11 @@ class Runtime:
         if symbol.outdated:
             self._update(symbol)
         flags = 0
-        follows_gap = False
         if symbol.sequence and (sequence != symbol.sequence + 1 or symbol.held):
-            if symbol.held or is_repeat(symbol.sequence, sequence):
-                flags = self._hold_or_restart(symbol, row, doubles, sequence, event_time_ns)
-            follows_gap = is_gap(symbol.sequence, sequence)
+            flags = self._admit(symbol, row, doubles, sequence, event_time_ns)
         if event_time_ns and is_live_break(symbol.event_time_ns, event_time_ns, self._longest_pause_ns):
             self._replace_window(symbol, self.checked_rows(row, doubles)[:0])  # a refused tick must restart nothing
-            flags = RESTARTED
+            flags |= RESTARTED
         failure = None
         try:
             if expired or symbol.rebuilding:
@@ -106,25 +103,12 @@ class Runtime:
         except SignalError as error:  # the tick has entered the window all the same
             signal = None
             failure = str(error)
-            symbol.restarts += 1  # a model with carried state begins again
-            symbol.filling = True
-
-        if symbol.filling:
-            symbol.filling = symbol.stream.seen < self._window
-            if symbol.filling and signal is not None:
-                flags |= BURNING_IN
-        if follows_gap:
-            symbol.gap_left = gap_lasts(self._window) if symbol.stream.seen > 1 else 1
         if self._ranges is not None and self._ranges.last_far(row, doubles):
             symbol.far_left = self._window
-        if symbol.gap_left:
-            symbol.gap_left -= 1
-            flags |= GAP
-        if symbol.far_left:
-            symbol.far_left -= 1
-            flags |= OUT_OF_RANGE
-        if flags:
-            self.counters.count_flags(flags)
+        if flags or symbol.filling or symbol.gap_left or symbol.far_left:
+            flags = symbol.next_flags(flags, self._window, answered=signal is not None)
+            if flags:
+                self.counters.count_flags(flags)
         symbol.sequence = sequence
         symbol.event_time_ns = event_time_ns
         symbol.flags = flags
@@ -133,11 +117,24 @@ class Runtime:
         self._answer = signal
         self._changed(symbol)
         if failure:
-            self.record(symbol, row, None)
-            if self.recorder is not None and self.model.signature.carried:
-                self.recorder.end_run(symbol)
+            self._note_failure(symbol, row)
             raise Refusal("signal_not_finite", failure)
         return signal
+
+    def _note_failure(self, symbol: Symbol, row: bytes) -> None:
+        """After a signal that is not finite, a model with carried state begins again."""
+        symbol.restarts += 1
+        symbol.filling = True
+        self.record(symbol, row, None)
+        if self.recorder is not None and self.model.signature.carried:
+            self.recorder.end_run(symbol)
+
+    def _admit(self, symbol: Symbol, row: bytes, doubles: bool, sequence: int, event_time_ns: int) -> int:
+        """For a tick whose number is not simply the next: refuses it, or returns the flags that it causes."""
+        flags = 0
+        if symbol.held or is_repeat(symbol.sequence, sequence):
+            flags = self._hold_or_restart(symbol, row, doubles, sequence, event_time_ns)
+        return flags | GAP if is_gap(symbol.sequence, sequence) else flags
 
     def record(self, symbol: Symbol, row: bytes, signal: bytes | None) -> None:
         """Call it after each `push` that returns, once `symbol.flags` are all that the reply has."""
@@ -348,6 +345,12 @@ class Runtime:
         if _as_clients_see(signature) != _as_clients_see(self.model.signature):
             raise InputError("the new model has other inputs or outputs: serve it as a new server")
 
+    def check_model(self, model: Model) -> None:
+        """`check_signature`, and what a manifest's signature may not say."""
+        self.check_signature(model.signature)
+        if self.model.signature.missing and not model.signature.missing:
+            raise InputError("the new model takes no missing values, which clients may send: serve it as a new server")
+
     @property
     def swapping(self) -> bool:
         return self._swap is not None or self._last_swap is not None
@@ -358,9 +361,7 @@ class Runtime:
         Cancelling the future before then changes nothing.
         """
         assert self._swap is None or self._swap.result.cancelled(), "one swap at a time"
-        self.check_signature(model.signature)
-        if self.model.signature.missing and not model.signature.missing:
-            raise InputError("the new model takes no missing values, which clients may send: serve it as a new server")
+        self.check_model(model)
         while len(self.symbols) * model.state_bytes > self.limits.state_bytes:
             if not self.sequences.evict_one(self.limits.sequence_idle_s):
                 raise InputError("the new model's state for the open symbols does not fit: raise --max-state-mb")

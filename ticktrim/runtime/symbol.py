@@ -5,6 +5,7 @@ from time import perf_counter
 import numpy as np
 
 from ticktrim.engine.stream import MAX_BEHIND, Stream
+from ticktrim.flags import BURNING_IN, GAP, OUT_OF_RANGE, gap_lasts
 from ticktrim.graph.signature import Signature
 from ticktrim.runtime.limits import Refusal
 from ticktrim.tick_rules import HeldTick, is_repeat
@@ -55,6 +56,23 @@ class Symbol:
                 f"sequence number {sequence} does not follow {self.sequence}: send a higher one. "
                 "If the feed has restarted, signals resume within one window",
             )
+
+    def next_flags(self, caused: int, window: int, answered: bool) -> int:
+        """For a tick that has just entered: the flags that it `caused`, and those that last from earlier ticks."""
+        flags = caused
+        if self.filling:
+            self.filling = self.stream.seen < window
+            if self.filling and answered:
+                flags |= BURNING_IN
+        if caused & GAP:
+            self.gap_left = gap_lasts(window) if self.stream.seen > 1 else 1
+        if self.gap_left:
+            self.gap_left -= 1
+            flags |= GAP
+        if self.far_left:
+            self.far_left -= 1
+            flags |= OUT_OF_RANGE
+        return flags
 
     def push_lazily(
         self, row: bytes, doubles: bool, expired: bool, spare: Stream, signature: Signature

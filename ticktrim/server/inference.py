@@ -10,6 +10,7 @@ from ticktrim.flags import FLAGS
 from ticktrim.runtime.counters import is_expired
 from ticktrim.runtime.limits import BATCH_WINDOWS, Refusal, check_symbol
 from ticktrim.runtime.runtime import Runtime
+from ticktrim.runtime.sender_clock import SenderClock
 from ticktrim.runtime.sequences import Connection, Owner
 from ticktrim.server import tensors
 from ticktrim.server.inference_metadata import find_model, metadata_methods, parse
@@ -64,6 +65,7 @@ class InferConversation:
         self._calls = serving.calls
         self._connection = connection
         self._is_stream = is_stream
+        self._sender = SenderClock() if is_stream else None
         self._owned: dict[Runtime, Owner] = {}  # the sequences that end with the stream
 
     async def answer_once(self, message: bytes, received_ns: int) -> bytes:
@@ -132,7 +134,7 @@ class InferConversation:
                 await self._let_others_in()
                 received_ns = perf_counter_ns()
             signal, flags = runtime.predict(window.tobytes(), self._doubles, model)
-            latency_ns, stale = runtime.counters.count_answer(received_ns, send_time_ns, "window")
+            latency_ns, stale = runtime.counters.count_answer(received_ns, send_time_ns, self._sender, "window")
             signals.append(signal)
             all_flags |= flags | stale
         return _Answer(signals, all_flags, latency_ns)
@@ -173,7 +175,8 @@ class InferConversation:
                 runtime.prime(symbol, rows[:-1], 0, 0, after_gap - 1 if after_gap else None)
             row = rows[-1].tobytes()
             signal = runtime.push(symbol, row, self._doubles, number, parameters.get("event_time_ns", 0), expired)
-            latency_ns, stale = runtime.counters.count_answer(received_ns, parameters.get("send_time_ns", 0))
+            send_time_ns = parameters.get("send_time_ns", 0)
+            latency_ns, stale = runtime.counters.count_answer(received_ns, send_time_ns, self._sender)
             symbol.flags |= stale
             runtime.record(symbol, row, signal)
             return _Answer([] if signal is None else [signal], symbol.flags, latency_ns)

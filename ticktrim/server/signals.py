@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -11,6 +12,7 @@ from ticktrim.runtime.counters import is_expired
 from ticktrim.runtime.limits import Refusal, check_symbol
 from ticktrim.runtime.runtime import Runtime
 from ticktrim.runtime.runtimes import Runtimes
+from ticktrim.runtime.sender_clock import SenderClock
 from ticktrim.runtime.sequences import Connection
 from ticktrim.runtime.symbol import Symbol
 from ticktrim.server.description import describe
@@ -30,7 +32,7 @@ _ENCODED_FLAGS = [  # for each set of flags
 
 def signal_methods(serving: ServingLoop, describe_control: Callable[[str], pb.Control | None]) -> Methods:
     """`describe_control` takes a model's name."""
-    stateless = TickConversation(serving.runtimes)
+    stateless = TickConversation(serving.runtimes, sender=None)  # all clients share it
 
     def predict(message: bytes, received_ns: int, _: Connection) -> bytes:
         try:
@@ -49,7 +51,7 @@ def signal_methods(serving: ServingLoop, describe_control: Callable[[str], pb.Co
         return (models[0] if len(models) == 1 else pb.Description(models=models)).SerializeToString()
 
     return {
-        "Stream": Bidirectional(lambda _: TickConversation(serving.runtimes)),
+        "Stream": Bidirectional(lambda _: TickConversation(serving.runtimes, SenderClock())),
         "Predict": Unary(predict),
         "Describe": Unary(description),
     }
@@ -63,8 +65,9 @@ class _Open(NamedTuple):
 class TickConversation:
     """One client's stream. It may send ticks to any of the server's models."""
 
-    def __init__(self, runtimes: Runtimes) -> None:
+    def __init__(self, runtimes: Runtimes, sender: SenderClock | None) -> None:
         self._runtimes = runtimes
+        self._sender = sender
         self._by_name: dict[str, _ModelTicks] = {}  # also under "", for a server's only model
 
     def answer(self, message: bytes, received_ns: int) -> bytes:
@@ -80,7 +83,7 @@ class TickConversation:
 
     def ticks_of(self, name: str) -> "_ModelTicks":
         runtime = self._runtimes.find(name)
-        ticks = self._by_name.get(runtime.name) or _ModelTicks(runtime)
+        ticks = self._by_name.get(runtime.name) or _ModelTicks(runtime, self._sender)
         self._by_name[name] = self._by_name[runtime.name] = ticks
         return ticks
 
@@ -92,8 +95,9 @@ class TickConversation:
 class _ModelTicks:
     """One stream's ticks for one model, and the symbols that they have opened."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, sender: SenderClock | None) -> None:
         self._runtime = runtime
+        self._sender = sender
         self._count_answer = runtime.counters.count_answer
         self._is_recording = runtime.recorder is not None
         self._signature = runtime.model.signature  # a swap keeps every name and shape
@@ -141,7 +145,7 @@ class _ModelTicks:
         expired = tick.timeout_ns != 0 and _has_expired(tick, received_ns)
         signal = self._runtime.push(symbol, row, not floats, sequence, tick.event_time_ns, expired)
         body = self._no_signal(expired) if signal is None else self._encoded(signal)
-        latency_ns, stale = self._count_answer(received_ns, tick.send_time_ns)
+        latency_ns, stale = self._count_answer(received_ns, tick.send_time_ns, self._sender)
         symbol.flags |= stale
         if self._is_recording:
             self._runtime.record(symbol, row, signal)
@@ -161,7 +165,7 @@ class _ModelTicks:
         else:
             signal, flags = self._runtime.predict(window, doubles, self._runtime.model)
             body = self._encoded(signal)
-        latency_ns, stale = self._count_answer(received_ns, tick.send_time_ns, "window")
+        latency_ns, stale = self._count_answer(received_ns, tick.send_time_ns, self._sender, "window")
         tail = reply_tail(SEQUENCE_TAG, tick.sequence, LATENCY_TAG, latency_ns)
         return self._window_head + body + _ENCODED_FLAGS[flags | stale] + tail
 
@@ -214,6 +218,8 @@ class _ModelTicks:
                 return self._push(known, tick, received_ns)
             rows = self._runtime.checked_rows(*self._values(tick, None))
             self._runtime.prime(known.symbol, rows, tick.sequence, tick.event_time_ns, tick.rows_after_gap or None)
+            if self._sender and tick.send_time_ns:  # after a failover, the ticks that follow are older than this
+                self._sender.wait_ns(tick.send_time_ns, perf_counter_ns())
             return self._done(tick)
         finally:
             if is_new and not known.symbol.stream.seen:  # refused messages must not use up room

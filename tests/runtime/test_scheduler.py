@@ -89,3 +89,20 @@ def test_a_discarded_stream_gets_no_more_work(model):
     assert scheduler.run_slice()
     scheduler.discard(stream)
     assert not scheduler.run_slice() and scheduler.backlog == 0 < stream.behind
+
+
+def test_a_client_that_is_behind_gets_none_of_the_slices_that_are_kept_for_the_others(model):
+    log, scheduler, rows = [], Scheduler(1), random_rows(model, T + 1)
+    flooded, prompt = (Watched(model, name, log) for name in ("flooded", "prompt"))
+    for watched in (flooded, prompt):
+        streamed(watched.stream, rows[:-1])
+        watched.stream.push(rows[-1])
+        scheduler.add(watched)
+    scheduler.adding_backlog = True
+    scheduler.add(flooded)
+    while scheduler.run_prompt_slice():
+        pass
+    assert {name for name, _ in log} == {"prompt"}
+    assert (prompt.behind, scheduler.backlog) == (0, 1)
+    drain(scheduler)
+    assert flooded.behind == 0

@@ -63,7 +63,7 @@ class Runtime:
         self.recorder = recorder
         self._clock = clock
         self._default_break_s = break_s
-        self._scheduler = Scheduler(slice_us)
+        self.scheduler = Scheduler(slice_us)
         self._ranges: InputRanges | None = None
         self._swap: Swap | None = None  # whose model does not answer yet
         self._last_swap: Swap | None = None  # whose model answers, while symbols have yet to move to it
@@ -223,7 +223,7 @@ class Runtime:
             raise Refusal("not_finite", str(error)) from None
 
     def _changed(self, symbol: Symbol) -> None:
-        self._scheduler.add(symbol.stream)
+        self.scheduler.add(symbol.stream)
         if self._swap is not None:
             self._swap.follow(symbol)
 
@@ -271,7 +271,7 @@ class Runtime:
         self._unmoved.pop(symbol, None)
         if self.recorder is not None:
             self.recorder.end_run(symbol)
-        self._scheduler.discard(symbol.stream)
+        self.scheduler.discard(symbol.stream)
         for swap in (self._swap, self._last_swap):
             if swap is not None:
                 swap.forget(symbol)
@@ -294,7 +294,7 @@ class Runtime:
 
     def work(self, away_s: float) -> bool:
         """Does one slice of catch-up and one of a swap, `away_s` after the last call. Returns whether work is left."""
-        more = self._scheduler.run_slice()
+        more = self.scheduler.run_slice()
         if self._swap is not None:
             self._advance(self._swap, away_s)
             return True
@@ -309,14 +309,14 @@ class Runtime:
     @property
     def rebuilding(self) -> bool:
         """Whether a swap has left symbols whose answers cost a window's work, and so say little of the new model."""
-        if not (self._unmoved or self._scheduler.rebuilding):
+        if not (self._unmoved or self.scheduler.rebuilding):
             self._rebuild_ends_s = -math.inf
         return self._clock() < self._rebuild_ends_s
 
     @property
     def backlog(self) -> int:
         """Ticks whose catch-up is not done, over all symbols."""
-        return self._scheduler.backlog
+        return self.scheduler.backlog
 
     def touch(self) -> None:
         """Runs what an answer would, to keep it in the caches, and changes nothing."""
@@ -385,7 +385,7 @@ class Runtime:
         self._unmoved = dict(self.symbols)
         for symbol in self.symbols:
             symbol.outdated = True
-        self._scheduler = Scheduler(self._scheduler.slice_us)
+        self.scheduler = Scheduler(self.scheduler.slice_us)
         self._rebuild_ends_s = self._clock() + LONGEST_REBUILD_S
         self._answered = None
 

@@ -1,5 +1,7 @@
 """The models of one server, as the thread that serves them all sees them."""
 
+from collections.abc import Callable
+
 from ticktrim.runtime.limits import Refusal
 from ticktrim.runtime.runtime import Runtime
 from ticktrim.tick_rules import SYMBOL_BYTES
@@ -26,6 +28,23 @@ class Runtimes:
         for runtime in self.all:
             more |= runtime.work(away_s)
         return more
+
+    def work_for_prompt_clients(self) -> bool:
+        """One slice for each model on symbols whose clients are not behind. Returns whether there was any."""
+        worked = False
+        for runtime in self.all:
+            worked |= runtime.scheduler.run_prompt_slice()
+        return worked
+
+    def answer_backlog(self, turn: Callable[[], None]) -> None:
+        """Runs the turn of a client that is behind. Its symbols get no slices from `work_for_prompt_clients`."""
+        for runtime in self.all:
+            runtime.scheduler.adding_backlog = True
+        try:
+            turn()
+        finally:
+            for runtime in self.all:
+                runtime.scheduler.adding_backlog = False
 
     @property
     def swapping(self) -> bool:

@@ -33,6 +33,7 @@ class Poller:
         self._epoll = select.epoll()
         self._sockets: dict[int, OnReady] = {}
         self._turns: dict[Turn, None] = {}  # an ordered set
+        self._next_turn_ns = 0  # until then, catch-up for clients that are not behind comes first
         self._next_stint: asyncio.Handle | None = None  # None while asleep
         self._nap: asyncio.TimerHandle | None = None
         self._polled_ns = perf_counter_ns()
@@ -130,9 +131,7 @@ class Poller:
                     if on_ready := sockets.get(descriptor):
                         on_ready(polled_before_ns)
                 if turns:
-                    turn = next(iter(turns))
-                    del turns[turn]
-                    turn()
+                    self._share_time()
                 self._has_slices = True
                 if background.is_overdue():
                     background.run_slice()
@@ -146,6 +145,24 @@ class Poller:
             worked_ns += done_ns - now_ns
             if done_ns >= until_ns:
                 return worked_ns, True
+
+    def _share_time(self) -> None:
+        """Gives a call that is behind its turn, or else does catch-up for the others, which may have as long.
+
+        A flood leaves no idle time, so without this each of their ticks would first do its own catch-up.
+        """
+        runtimes = self._serving.runtimes
+        began_ns = perf_counter_ns()
+        if began_ns < self._next_turn_ns and runtimes.work_for_prompt_clients():
+            return
+        turn = next(iter(self._turns))
+        del self._turns[turn]
+        if self._serving.calls.streams > 1:
+            runtimes.answer_backlog(turn)
+            ended_ns = perf_counter_ns()
+            self._next_turn_ns = ended_ns + min(ended_ns - began_ns, STINT_NS)
+        else:
+            turn()
 
     def _should_poll(self) -> bool:
         now_ns = perf_counter_ns()

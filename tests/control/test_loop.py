@@ -14,6 +14,7 @@ from functools import wraps
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from prometheus_client import CollectorRegistry, start_http_server
 
@@ -29,6 +30,7 @@ from ticktrim.control.worker import jobs
 from ticktrim.control.worker.dispatcher import JOB_TIMEOUT_S, RESTART_S, UNMEASURED_S
 from ticktrim.control.worker.process import WorkerProcess
 from ticktrim.errors import InputError
+from ticktrim.graph.metadata import Metadata, write_metadata
 from ticktrim.runtime.limits import Limits
 from ticktrim.runtime.runtime import Runtime, warmed
 from ticktrim.server.listen import Address, Endpoints
@@ -307,6 +309,21 @@ async def test_a_bundle_that_is_held_over_a_restart_stays_out_when_the_next_is_h
         await replica.live(3)
         assert await set_pin(replica, good.model.version) and await set_pin(replica, None)
         assert (replica.version, replica.alert("bundle_held")) == (good.model.version, 1)
+
+
+@on_a_loop
+async def test_a_deploy_that_would_stop_taking_missing_values_is_refused(tmp_path):
+    def write(missing):
+        model = onnx.load_from_string(bundles.mlp(8))
+        write_metadata(model, Metadata(missing=missing))
+        return bundles.write_ladder(tmp_path / "bundle", [model.SerializeToString()])
+
+    lenient = write(missing=True)
+    async with running(tmp_path / "bundle") as replica:
+        write(missing=False)
+        await replica.live(3)
+        assert replica.version == lenient.model.version
+        assert "no missing values" in replica.control.journal.alerts["bundle_refused"]
 
 
 @on_a_loop

@@ -22,8 +22,11 @@ $(DEV): pyproject.toml
 demo: .venv-demo/.installed  ## compress a small model, serve it, and watch it hold its budget as the ticks triple
 	.venv-demo/bin/ticktrim demo
 
+# These time or poll real servers, so they get the cores to themselves. The others run side by side.
+WITH_SERVERS = $(addprefix tests/,client control deploy manual measure released server compression/test_pipeline.py)
 test: $(DEV) $(if $(shell command -v npm),build/node)  ## run the tests
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(addprefix --ignore=,$(WITH_SERVERS))
+	$(BIN)/pytest $(WITH_SERVERS)
 
 build/node:  # stock grpc-js, as a peer in the tests
 	npm install --silent --no-fund --no-audit --prefix $@ @grpc/grpc-js@1.14 @grpc/proto-loader@0.8

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ticktrim.graph.signature import Signature
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks only fields that have defaults here, but its readers would ignore carried state
 HEADROOM = 0.8  # compression and climbing back aim at this share of the budget
 
 Calls = Literal["stream", "window"]

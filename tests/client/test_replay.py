@@ -28,7 +28,7 @@ def test_no_window_crosses_a_break_or_a_symbol(server, calls):
     assert sorted(result.rows[result.has_signal]) == np.flatnonzero(~np.isnan(wanted[:, 0])).tolist()
     since_sent_us = result.round_trip_us - result.lateness_us
     assert (since_sent_us > 0).all()
-    assert (since_sent_us > result.tick_latency_us).any()  # a tick that is read with others may be dated too early
+    assert (since_sent_us > result.tick_latency_us).mean() > 0.5  # one that is read with others may be dated early
     assert (result.lateness_us >= 0).all()
     summary = result.summary()
     assert summary["signals"] + summary["warming_up"] == summary["ticks"] and not summary["errors"]

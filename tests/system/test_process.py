@@ -22,7 +22,7 @@ with timed_server(load("bundle")) as server:
 DEMO = """
 from pathlib import Path
 from ticktrim.demo.server_process import serving
-with serving(Path("bundle")) as address:
+with serving(Path("bundle"), 1000.0) as address:
     print(address, flush=True)
     input()
 """

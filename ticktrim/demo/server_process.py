@@ -15,9 +15,9 @@ from ticktrim.system.process import Child
 
 
 @contextmanager
-def serving(path: Path) -> Iterator[str]:
+def serving(path: Path, budget_us: float) -> Iterator[str]:
     """Serves a bundle on a free loopback port, whose address this yields."""
-    with Child(_serve, path.resolve()) as child:
+    with Child(_serve, path.resolve(), budget_us) as child:
         try:
             address = child.connection.recv()
         except EOFError:
@@ -25,8 +25,8 @@ def serving(path: Path) -> Iterator[str]:
         yield address
 
 
-def _serve(connection: Connection, path: Path) -> None:
+def _serve(connection: Connection, path: Path, budget_us: float) -> None:
     with tempfile.TemporaryDirectory(prefix="ticktrim-") as state:
         settings = Settings(path, state=Path(state))
-        options = Options(Endpoints(grpc=(Address("127.0.0.1", 0),), metrics=None))
+        options = Options(Endpoints(grpc=(Address("127.0.0.1", 0),), metrics=None), budget_us=budget_us)
         serve_paths([settings], options, lambda ready: connection.send(ready.addresses[0]))

@@ -23,6 +23,7 @@ _COMPRESSED_ON_ROWS = 2000  # far fewer than a real model deserves, to keep the 
 _SPEEDUP = 1.5
 _DENSE_LOAD = 0.5  # the share of a core that the dense model would take at the calm rate, on any machine
 _MOST_RATE_HZ = 4000.0  # so that this process can still send three times as many
+_BUDGET_IN_DENSE_TICKS = 5  # room for a shared machine's own stalls, and none for a queue
 _CALM_S = 3
 _BUSY_S = 10
 _BUSY_FACTOR = 3
@@ -42,13 +43,14 @@ def tour(out: Path) -> None:
     outcome = compress(MODEL, earlier, out, speedup=_SPEEDUP, rate_hz=rate_hz, finetune_steps=0, replace=True)
     print(f"\n{layer_table(outcome)}\n")
 
-    budget = format_us(outcome.manifest.budget_us)
+    budget_us = round(_BUDGET_IN_DENSE_TICKS * _DENSE_LOAD * 1e6 / rate_hz, -1)
+    budget = format_us(budget_us)
     print(f"2/2 Serving it over gRPC with a budget of {budget}. After {_CALM_S} s the tick rate triples", flush=True)
     times_ns = _arrivals_ns(rate_hz)
-    with serving(out) as address:
+    with serving(out, budget_us) as address:
         ticks = later.take(np.arange(len(times_ns)), axis=0, mode="wrap")
         run = replay_all(address, ticks, times_ns=times_ns, rate_hz=None, timeout_s=60)
-    print(f"\n{_timeline(run, outcome.manifest)}\n")
+    print(f"\n{_timeline(run, outcome.manifest, budget_us)}\n")
     answered = run.has_signal[dense.signature.window - 1 :]
     print(f"{answered.sum():,} of the {len(answered):,} ticks that ended a full window got a signal.")
     print(f"Report: {(out / REPORT).resolve()}")
@@ -62,14 +64,14 @@ def _arrivals_ns(rate_hz: float) -> np.ndarray:
     return (np.sort(np.concatenate([calm_s, busy_s])) * 1e9).astype(np.int64)
 
 
-def _timeline(run: Replay, manifest: Manifest) -> str:
+def _timeline(run: Replay, manifest: Manifest, budget_us: float) -> str:
     """A row for each second."""
     fidelities = {rung.version: f"{rung.test_fidelity:.4f}" for rung in manifest.ladder}
     table = [("second", "ticks", "tick p99", "", "round trip p99", "model", "fidelity")]
     for second in range(_CALM_S + _BUSY_S):
         within = run.has_signal & (run.due_s.astype(int) == second)
         p99_us = float(np.percentile(run.tick_latency_us[within], 99))
-        verdict = "over budget" if p99_us > manifest.budget_us else ""
+        verdict = "over budget" if p99_us > budget_us else ""
         round_trip = format_us(float(np.percentile(run.round_trip_us[within], 99)))
         version = run.version[within][-1]
         fidelity = fidelities.get(version, "re-pruned")

@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import multiprocessing
 import os
+import signal
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
@@ -212,9 +213,21 @@ def flood(folder):
     return table(["the other client floods with", "tick latency, p50", "p99", "stale replies"], rows)
 
 
+def alone(served, servers):
+    """A second of ticks for one server. The others share its core and may still be polling, so they are suspended."""
+    others = [each.process for each in servers if each is not served]
+    for process in others:
+        process.send_signal(signal.SIGSTOP)
+    try:
+        return replay(served.address, ROWS[:1000]).summary()
+    finally:
+        for process in others:
+            process.send_signal(signal.SIGCONT)
+
+
 def record(folder):
     with pinned_servers(lstm_file(folder, WINDOWS[0]), [], ["--record", folder / "record"]) as servers:
-        summaries = [[replay(served.address, ROWS[:1000]).summary() for served in servers] for _ in range(9)]
+        summaries = [[alone(served, servers) for served in servers] for _ in range(9)]
     rows = []
     for key, title in (("tick_latency_us", "tick latency"), ("round_trip_us", "round trip")):
         for percentile in ("p50", "p99"):

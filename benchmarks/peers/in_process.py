@@ -60,7 +60,7 @@ def _openvino(case: Case) -> Callable[[np.ndarray], np.ndarray]:
     sys.path.insert(0, str(BUILD / "peers/openvino"))
     import openvino
 
-    core = openvino.Runtime()
+    core = openvino.Core()
     model = core.read_model(case.model)
     model.reshape([1, *case.windows.shape[1:]])
     # Left to itself it may compute in bfloat16, which gives other signals.

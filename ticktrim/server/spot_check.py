@@ -19,8 +19,10 @@ from ticktrim.server.serving_loop import ServingLoop
 
 log = logging.getLogger("ticktrim")
 
-PERIOD_S = 0.25
-MOST_SHARE = 0.005  # of a core: a slow model is checked less often
+PERIOD_S = 1.0
+LONGEST_PERIOD_S = 60.0
+# Of a core, which a client may share: well under the 1% that would show in its p99. A slow model is checked less often.
+MOST_SHARE = 0.001
 _SIZES_KEPT = 32
 # A fallback costs many times the latency, so a rare, unlucky rounding must not set it off. A wrong step is far larger.
 _FLOAT_LENIENCY = 10
@@ -33,6 +35,7 @@ class SpotCheck:
     def __init__(self, serving: ServingLoop) -> None:
         self._serving = serving
         self._sizes: deque[float] = deque(maxlen=_SIZES_KEPT)  # of recent signals
+        self._cost_s = 0.0  # the CPU time of the last check
         self._checks = Counter(
             "ticktrim_spot_checks",
             "Streamed signals compared with onnxruntime's.",
@@ -43,12 +46,9 @@ class SpotCheck:
             self._checks.labels(result)
 
     async def run(self) -> None:
-        pause_s = PERIOD_S
         while True:
-            await asyncio.sleep(pause_s)
-            began_s = time.monotonic()
+            await asyncio.sleep(min(max(PERIOD_S, self._cost_s / MOST_SHARE), LONGEST_PERIOD_S))
             await self.check()
-            pause_s = max(PERIOD_S, min(time.monotonic() - began_s, PERIOD_S) / MOST_SHARE)
 
     async def check(self) -> None:
         """Checks the newest streamed signal, if there is a new one."""
@@ -66,15 +66,26 @@ class SpotCheck:
             await self._serving.renew_streams(model)
 
     def _difference(self, model: Model, window: np.ndarray, streamed: np.ndarray) -> str | None:
+        began_s = time.thread_time()
         try:
-            reference = Reference.of([model.predict_aside(window)], [model.predict_aside(nudged(window))])
+            true = model.predict_aside(window).ravel()
+            if not np.isfinite(true).all():
+                return None  # there is no truth to compare with
+            self._sizes.append(float(np.abs(true).max()))
+            error = np.abs(streamed - true).max()
+            if error <= self._allowed_error(model, Reference.of([true], [true])):
+                return None
+            # Only now is it worth a second run, to learn how much this window magnifies rounding.
+            reference = Reference.of([true], [model.predict_aside(nudged(window))])
+            if not reference.is_finite.all() or error <= self._allowed_error(model, reference):
+                return None
+            return f"a live signal was {error:.2g} away from onnxruntime's"
         except SignalError:
-            return None  # there is no truth to compare with
-        if not reference.is_finite.all():
             return None
-        self._sizes.append(float(np.abs(reference.signals).max()))
+        finally:
+            self._cost_s = time.thread_time() - began_s
+
+    def _allowed_error(self, model: Model, reference: Reference) -> float:
         int8 = model.streaming.int8
         leniency = _INT8_LENIENCY if int8 else _FLOAT_LENIENCY
-        [allowed] = leniency * reference.allowed_errors(int8=int8, usual_size=median(self._sizes))
-        error = np.abs(streamed - reference.signals).max()
-        return None if error <= allowed else f"a live signal was {error:.2g} away from onnxruntime's"
+        return leniency * float(reference.allowed_errors(int8=int8, usual_size=median(self._sizes))[0])

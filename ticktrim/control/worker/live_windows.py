@@ -17,9 +17,9 @@ MAX_BYTES = 64 * 2**20
 # Those that live fidelity is taken over.
 MIN_SCORED = 100
 MAX_SCORED = 1024
-# Those that a re-pruned model is judged on.
-MIN_JUDGED = 100
-MAX_JUDGED = 512
+# Those that a re-pruned model is judged on. In a slow market few are independent, and the margin for chance grows.
+MIN_JUDGED = 40
+MAX_JUDGED = 1024
 # Errors come in spells, so chance is judged from stretches of windows. With 10, Student's t passes 2.82 once in 100.
 _STRETCHES = 10
 _CRITICAL_T = 2.82

@@ -81,7 +81,7 @@ class DataOptions:
 
     def _read(self, data: Sequence[str], meaning: "Meaning | None", allow_nan: bool) -> "Ticks":
         from ticktrim.market.read import read
-        from ticktrim.market.ticks import BREAK_S
+        from ticktrim.tick_rules import BREAK_S
 
         return read(
             data,

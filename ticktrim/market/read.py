@@ -17,8 +17,9 @@ from ticktrim.market.file import message_file, read_file
 from ticktrim.market.labels import UNKNOWN
 from ticktrim.market.layouts import name_key
 from ticktrim.market.simulate import simulate
-from ticktrim.market.ticks import BREAK_S, Run, Ticks, abridged
+from ticktrim.market.ticks import Run, Ticks, abridged
 from ticktrim.market.times import DAY_NS, is_time_of_day, rising
+from ticktrim.tick_rules import BREAK_S
 
 SIMULATED = "simulated"
 SIMULATED_ROWS = 100_000

@@ -14,10 +14,7 @@ from ticktrim.graph.signature import Meaning, Signature
 from ticktrim.market import book
 from ticktrim.market.labels import classify, moves
 from ticktrim.market.layouts import CHOSEN_FEATURES, FEATURES, name_key
-from ticktrim.tick_rules import is_break, longest_pause_ns
-
-# Quiet markets pause for up to a minute or so; halts, lunch breaks and nights last five minutes or more.
-BREAK_S = 240.0
+from ticktrim.tick_rules import BREAK_S, is_break, longest_pause_ns
 
 
 class Run(NamedTuple):
